@@ -1,0 +1,5 @@
+//! Shared-memory tensor transport.
+
+mod error;
+
+pub use error::{Error, ErrorKind, Result};
