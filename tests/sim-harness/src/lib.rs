@@ -1,0 +1,15 @@
+//! Runs programs and tests under the simulated CUDA driver, and reads its reports.
+//! `docs/simulator.md` is the manual. Whatever goes wrong here panics, and so fails the test.
+
+mod install;
+#[path = "../../sim-cuda/src/profile.rs"]
+mod profile;
+mod report;
+mod rerun;
+mod simulator;
+
+pub use install::install;
+pub use profile::{Facts, MemoryIpc, Profile};
+pub use report::{Process, Report, Violation};
+pub use rerun::{Outcome, current_profile, run, run_and_check, this_program, this_test};
+pub use simulator::Simulator;

@@ -1,0 +1,114 @@
+//! Runs a test's body in a new process, because the library search path is fixed at start.
+
+use std::process::{Command, ExitStatus, Stdio};
+use std::{env, thread};
+
+use crate::{Process, Profile, Report, Simulator};
+
+/// Set in the new process, and so in its descendants.
+const IN_CHILD: &str = "CUDA_SIM_IN_TEST";
+/// Tells a body that finished from a test name that matched nothing.
+const FINISHED: &str = "[the simulated test reached its end]";
+
+/// How a test's body fared on one machine.
+#[derive(Debug)]
+pub struct Outcome {
+    /// The machine's profile.
+    pub profile: Profile,
+    /// How the process ended.
+    pub status: ExitStatus,
+    /// Its standard output, then its standard error.
+    pub output: String,
+    /// What the process that ran the body did.
+    pub process: Process,
+    /// What it and its descendants did.
+    pub report: Report,
+}
+
+impl Outcome {
+    /// Panics unless the body returned.
+    #[track_caller]
+    pub fn assert_passed(&self) {
+        let Self {
+            profile,
+            status,
+            output,
+            ..
+        } = self;
+        assert!(
+            status.success() && output.contains(FINISHED),
+            "failed on {profile:?} ({status}):\n{output}"
+        );
+    }
+}
+
+/// Runs `body` once on each machine, and panics unless it passes with no violation and no leak.
+///
+/// The calling test is started afresh each time, so this must be its only statement with an effect.
+pub fn run(machines: impl IntoIterator<Item: Into<Simulator>>, body: impl FnOnce()) {
+    run_and_check(machines, body, |outcome| {
+        outcome.assert_passed();
+        outcome.report.assert_clean();
+    });
+}
+
+/// Like [`run`], but leaves all judgement to `check`, which runs in the original process.
+pub fn run_and_check(
+    machines: impl IntoIterator<Item: Into<Simulator>>,
+    body: impl FnOnce(),
+    mut check: impl FnMut(Outcome),
+) {
+    if env::var_os(IN_CHILD).is_some() {
+        body();
+        println!("{FINISHED}");
+        return;
+    }
+    for machine in machines {
+        let machine = machine.into();
+        println!("simulating {machine:?}");
+        let mut command = this_test();
+        machine.apply(&mut command).env(IN_CHILD, "1");
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
+        let child = command.spawn().expect("start the test again");
+        let pid = child.id();
+        let ended = child.wait_with_output().expect("wait for the test");
+        let report = machine.report();
+        check(Outcome {
+            profile: machine.profile(),
+            status: ended.status,
+            output: String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned(),
+            process: report.process(pid),
+            report,
+        });
+    }
+}
+
+/// The profile under which this process runs, if it runs under the simulator.
+pub fn current_profile() -> Option<Profile> {
+    Profile::named(&env::var("CUDA_SIM_PROFILE").ok()?)
+}
+
+/// A command that starts this executable, through the emulator in `TEST_RUNNER` if there is one.
+pub fn this_program() -> Command {
+    let program = env::current_exe().expect("find this executable");
+    let runner = env::var("TEST_RUNNER").unwrap_or_default();
+    let mut words = runner.split_whitespace();
+    let Some(emulator) = words.next() else {
+        return Command::new(program);
+    };
+    let mut command = Command::new(emulator);
+    command.args(words).arg(program);
+    command
+}
+
+/// A command that runs the calling test alone. Call it on the test's own thread.
+pub fn this_test() -> Command {
+    let thread = thread::current();
+    let name = thread.name().expect("the test's thread bears its name");
+    let mut command = this_program();
+    command.args([name, "--exact", "--nocapture", "--include-ignored"]);
+    command
+}
