@@ -1,0 +1,34 @@
+//! All platform code: segments, the lane's link, sleeping and waking, fork handling.
+//!
+//! Each platform supplies the same names, so nothing above this module has a platform condition.
+
+pub(crate) mod names;
+
+#[cfg(unix)]
+mod unix;
+#[cfg(unix)]
+use unix as platform;
+
+pub use platform::process;
+pub(crate) use platform::{
+    Bell, BellSet, Exposed, ForkMark, Handle, Link, Listener, Mapping, NameLock, Origin, Peer,
+    Segment, Source, UserHold, available_memory, impl_pollable, page_size, process_token,
+    shm_has_room, spawn_quiet, sweep, wait_any,
+};
+
+/// How a sleep ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Woken {
+    /// Something is ready, or the time is up.
+    Normally,
+    /// A signal handler ran.
+    BySignal,
+}
+
+/// The outcome of a read from a link, which never blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Received {
+    Bytes(usize),
+    Nothing,
+    Closed,
+}

@@ -1,0 +1,284 @@
+//! The lane's link: a Unix socket that never blocks and never raises SIGPIPE.
+
+use super::socket_path::SocketPath;
+use super::{Exposed, Handle, Peer, Source, failure, own_uid};
+use crate::error::{Result, bail, error};
+use crate::os::{Received, names};
+use nix::errno::Errno;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::socket::{
+    self as net, AddressFamily, Backlog, ControlMessage, MsgFlags, SockType, UnixAddr, sockopt,
+};
+use std::collections::VecDeque;
+use std::io::IoSlice;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::path::PathBuf;
+
+/// The most descriptors that one message carries.
+const MAX_HANDLES: usize = 4;
+
+/// The socket address of a channel, and its path if it has one.
+fn address_of(name: &str) -> Result<(UnixAddr, Option<PathBuf>)> {
+    names::check("channel", name)?;
+    let path = if name.contains('/') {
+        PathBuf::from(name)
+    } else {
+        let own = format!("pinlane-{}-{}", own_uid(), names::shorten(name, 64));
+        #[cfg(target_os = "linux")]
+        if let Ok(address) = UnixAddr::new_abstract(own.as_bytes()) {
+            return Ok((address, None));
+        }
+        PathBuf::from("/tmp").join(own)
+    };
+    let address = UnixAddr::new(&path).map_err(|_| {
+        let len = path.as_os_str().len();
+        error!(
+            InvalidInput,
+            "socket path {path:?} has {len} bytes; the system allows about 100"
+        )
+    })?;
+    Ok((address, Some(path)))
+}
+
+#[cfg(target_os = "linux")]
+mod calls {
+    use super::*;
+    use nix::sys::socket::SockFlag;
+
+    const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
+    pub(super) const RECEIVE: libc::c_int = libc::MSG_CMSG_CLOEXEC;
+    pub(super) const HANG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
+
+    pub(super) fn socket() -> nix::Result<OwnedFd> {
+        net::socket(AddressFamily::Unix, SockType::Stream, FLAGS, None)
+    }
+
+    pub(super) fn accept(listener: &Handle) -> nix::Result<OwnedFd> {
+        net::accept4(listener, FLAGS)
+    }
+
+    pub(super) fn credentials(socket: &Handle) -> nix::Result<(u32, i32)> {
+        net::getsockopt(socket, sockopt::PeerCredentials).map(|peer| (peer.uid(), peer.pid()))
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod calls {
+    use super::*;
+    use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
+
+    pub(super) const RECEIVE: libc::c_int = 0;
+    pub(super) const HANG_UP: PollFlags = PollFlags::POLLHUP;
+
+    fn configured(fd: OwnedFd) -> nix::Result<OwnedFd> {
+        fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
+        fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+        Ok(fd)
+    }
+
+    pub(super) fn socket() -> nix::Result<OwnedFd> {
+        let flags = net::SockFlag::empty();
+        net::socket(AddressFamily::Unix, SockType::Stream, flags, None).and_then(configured)
+    }
+
+    pub(super) fn accept(listener: &Handle) -> nix::Result<OwnedFd> {
+        net::accept(listener).and_then(configured)
+    }
+
+    pub(super) fn credentials(socket: &Handle) -> nix::Result<(u32, i32)> {
+        let uid = net::getsockopt(socket, sockopt::LocalPeerCred)?.uid();
+        Ok((uid, net::getsockopt(socket, sockopt::LocalPeerPid)?))
+    }
+}
+
+pub(super) fn socket() -> nix::Result<Handle> {
+    Handle::open(calls::socket)
+}
+
+pub(super) fn connect_to(socket: &Handle, address: &UnixAddr) -> nix::Result<()> {
+    net::connect(socket.as_fd().as_raw_fd(), address)
+}
+
+/// The listening end of a channel.
+#[derive(Debug)]
+pub(crate) struct Listener {
+    _path: Option<SocketPath>,
+    socket: Handle,
+}
+
+impl Listener {
+    pub(crate) fn bind(name: &str) -> Result<Self> {
+        let (address, path) = address_of(name)?;
+        let fail = |errno| match errno {
+            Errno::EADDRINUSE => error!(
+                AlreadyExists,
+                "cannot bind channel {name:?}: the name is in use"
+            ),
+            _ => failure(format_args!("bind channel {name:?}"), errno),
+        };
+        let socket = socket().map_err(fail)?;
+        let listen = || {
+            net::bind(socket.as_fd().as_raw_fd(), &address)?;
+            net::listen(&socket, Backlog::MAXCONN)
+        };
+        let path = match path {
+            Some(path) => SocketPath::claim(&path, listen).map(Some),
+            None => listen().map(|()| None),
+        };
+        Ok(Self {
+            _path: path.map_err(fail)?,
+            socket,
+        })
+    }
+
+    /// The next waiting connection, whoever made it.
+    pub(crate) fn accept(&mut self) -> Result<Option<Link>> {
+        match Handle::open(|| calls::accept(&self.socket)) {
+            Ok(socket) => Ok(Some(Link { socket })),
+            Err(Errno::EAGAIN | Errno::EINTR | Errno::ECONNABORTED) => Ok(None),
+            Err(errno) => Err(failure("accept a sender", errno)),
+        }
+    }
+
+    pub(crate) fn source(&self) -> Source<'_> {
+        Source(self.socket.as_fd())
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        // A child that is being spawned shares the socket until its exec; this refuses connections now.
+        if self.socket.origin().is_here() {
+            let _ = net::shutdown(self.socket.as_fd().as_raw_fd(), net::Shutdown::Both);
+        }
+    }
+}
+
+/// One end of a connection. Any thread may use it.
+#[derive(Debug)]
+pub(crate) struct Link {
+    socket: Handle,
+}
+
+impl Link {
+    /// Connects, or returns `None` while nobody listens or the listener is behind.
+    pub(crate) fn connect(name: &str) -> Result<Option<Self>> {
+        let (address, _) = address_of(name)?;
+        let connected = socket().and_then(|socket| connect_to(&socket, &address).map(|()| socket));
+        match connected {
+            Ok(socket) => Ok(Some(Self { socket })),
+            Err(Errno::ECONNREFUSED | Errno::ENOENT | Errno::EAGAIN | Errno::EINTR) => Ok(None),
+            Err(errno) => Err(failure(format_args!("connect to channel {name:?}"), errno)),
+        }
+    }
+
+    /// The process at the other end, which must be this user's.
+    pub(crate) fn peer(&self) -> Result<Peer> {
+        let (uid, pid) = calls::credentials(&self.socket)
+            .map_err(|errno| failure("identify the peer", errno))?;
+        if uid != own_uid() {
+            bail!(
+                PermissionDenied,
+                "a channel joins processes of one user, but these are users {} and {uid}",
+                own_uid()
+            );
+        }
+        Ok(Peer::new(pid))
+    }
+
+    /// Sends a short message whole. The kind is `PeerDied` if the other end has closed.
+    pub(crate) fn send(&self, bytes: &[u8], handles: &[&Handle]) -> Result<()> {
+        let fds: smallvec::SmallVec<[RawFd; MAX_HANDLES]> =
+            handles.iter().map(|h| h.as_fd().as_raw_fd()).collect();
+        let rights = [ControlMessage::ScmRights(&fds)];
+        let control = if fds.is_empty() { &[][..] } else { &rights };
+        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        let fd = self.socket.as_fd().as_raw_fd();
+        match net::sendmsg::<()>(fd, &[IoSlice::new(bytes)], control, flags, None) {
+            Ok(sent) if sent == bytes.len() => Ok(()),
+            Ok(_) | Err(Errno::EAGAIN) => bail!(Timeout, "the peer is not reading its link"),
+            Err(Errno::EPIPE | Errno::ECONNRESET | Errno::ENOTCONN) => {
+                bail!(PeerDied, "the peer has closed its link")
+            }
+            Err(errno) => Err(failure("write to the link", errno)),
+        }
+    }
+
+    /// Reads what has arrived. Descriptors are appended to `handles` in the order they were sent,
+    /// followed by an error where the kernel had to drop some.
+    pub(crate) fn receive(
+        &self,
+        bytes: &mut [u8],
+        handles: &mut VecDeque<Result<Handle>>,
+    ) -> Received {
+        let read = |fds: &mut Vec<OwnedFd>| receive_with_rights(&self.socket, bytes, fds);
+        match Handle::open_many(read, |handle| handles.push_back(Ok(handle))) {
+            Ok((0, _)) => Received::Closed,
+            Ok((len, truncated)) => {
+                if truncated {
+                    handles.push_back(Err(failure("receive a descriptor", Errno::EMFILE)));
+                }
+                Received::Bytes(len)
+            }
+            Err(Errno::EAGAIN | Errno::EINTR | Errno::ENOMEM) => Received::Nothing,
+            Err(_) => Received::Closed,
+        }
+    }
+
+    /// Ends the connection for both sides, whoever still holds this end.
+    pub(crate) fn shut_down(&self) {
+        let _ = net::shutdown(self.socket.as_fd().as_raw_fd(), net::Shutdown::Both);
+    }
+
+    /// Blocks until the connection has ended, and reads nothing.
+    pub(crate) fn wait_for_end(&self) {
+        let mut entry = [PollFd::new(self.socket.as_fd(), calls::HANG_UP)];
+        while poll(&mut entry, PollTimeout::NONE).is_err() {}
+    }
+
+    pub(crate) fn source(&self) -> Source<'_> {
+        Source(self.socket.as_fd())
+    }
+
+    pub(crate) fn expose(&self) -> Exposed<'_> {
+        self.socket.expose()
+    }
+}
+
+/// Returns the bytes read and whether descriptors were dropped. nix's `recvmsg` would leak those
+/// that did arrive in that case.
+fn receive_with_rights(
+    socket: &Handle,
+    bytes: &mut [u8],
+    fds: &mut Vec<OwnedFd>,
+) -> nix::Result<(usize, bool)> {
+    let mut control = [0_u64; 2 + MAX_HANDLES / 2];
+    let mut buffer = libc::iovec {
+        iov_base: bytes.as_mut_ptr().cast(),
+        iov_len: bytes.len(),
+    };
+    // SAFETY: all zeros is an empty message header.
+    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
+    message.msg_iov = &raw mut buffer;
+    message.msg_iovlen = 1;
+    message.msg_control = control.as_mut_ptr().cast();
+    message.msg_controllen = size_of_val(&control) as _;
+    let (fd, flags) = (
+        socket.as_fd().as_raw_fd(),
+        libc::MSG_DONTWAIT | calls::RECEIVE,
+    );
+    // SAFETY: the header points at buffers that outlive the call.
+    let len = Errno::result(unsafe { libc::recvmsg(fd, &raw mut message, flags) })?;
+    // SAFETY: the kernel wrote a well-formed control message, and its descriptors are new and ours.
+    unsafe {
+        let header = libc::CMSG_FIRSTHDR(&raw const message);
+        if !header.is_null() && (*header).cmsg_type == libc::SCM_RIGHTS {
+            let data = libc::CMSG_DATA(header).cast::<RawFd>();
+            let data_len = (*header).cmsg_len as usize - libc::CMSG_LEN(0) as usize;
+            for index in 0..(data_len / size_of::<RawFd>()).min(MAX_HANDLES) {
+                fds.push(OwnedFd::from_raw_fd(data.add(index).read_unaligned()));
+            }
+        }
+    }
+    Ok((len as usize, message.msg_flags & libc::MSG_CTRUNC != 0))
+}
