@@ -1,0 +1,121 @@
+//! Pooled events, and the fences made of them.
+
+use std::ffi::c_uint;
+use std::ptr;
+use std::sync::Arc;
+
+use cudarc::driver::sys::{CUevent, CUevent_flags};
+use smallvec::SmallVec;
+
+use super::context::Context;
+use super::driver::{NOT_READY, call};
+use crate::Result;
+use crate::device::{Fence, Stream};
+
+/// Waiting sleeps instead of spinning, and recording reads no clock.
+const FLAGS: c_uint = CUevent_flags::CU_EVENT_BLOCKING_SYNC as c_uint
+    | CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint;
+
+/// A recorded event. Dropping it does not wait.
+pub struct Event {
+    context: Arc<Context>,
+    pub(super) raw: CUevent,
+}
+
+// SAFETY: the driver's handles may be used from any thread.
+unsafe impl Send for Event {}
+// SAFETY: once recorded it is only queried and waited for, which is thread-safe.
+unsafe impl Sync for Event {}
+
+impl Event {
+    /// Marks the work queued on `stream`, which belongs to `context`.
+    pub(super) fn after_stream(context: &Arc<Context>, stream: Stream) -> Result<Self> {
+        context.run(|driver| {
+            let event = Self::unrecorded(context)?;
+            // SAFETY: the event is ours, and a `Stream` is alive by its contract.
+            unsafe { call!(driver, cuEventRecord(event.raw, stream.as_raw().cast())) }?;
+            Ok(event)
+        })
+    }
+
+    /// Marks the work on every stream. An old driver cannot, so there it waits for it instead.
+    fn after_context(context: &Arc<Context>) -> Result<Option<Self>> {
+        let Some(record) = context.driver.context_recorder() else {
+            return context.synchronize().map(|()| None);
+        };
+        context.run(|driver| {
+            let event = Self::unrecorded(context)?;
+            // SAFETY: the context is retained, and the event was made in it.
+            driver.check("cuCtxRecordEvent", unsafe {
+                record(context.raw, event.raw)
+            })?;
+            Ok(Some(event))
+        })
+    }
+
+    /// `context` must be current.
+    fn unrecorded(context: &Arc<Context>) -> Result<Self> {
+        let idle = context.idle_events().and_then(|mut events| events.pop());
+        let mut raw = idle.unwrap_or(ptr::null_mut());
+        if idle.is_none() {
+            // SAFETY: the pointer is to a local.
+            unsafe { call!(context.driver, cuEventCreate(&mut raw, FLAGS)) }?;
+        }
+        Ok(Self {
+            context: context.clone(),
+            raw,
+        })
+    }
+}
+
+impl Fence for Event {
+    fn has_passed(&self) -> Result<bool> {
+        // SAFETY: the event is ours.
+        self.context.run(
+            |driver| match unsafe { (driver.api.cuEventQuery)(self.raw) } {
+                NOT_READY => Ok(false),
+                status => driver.check("cuEventQuery", status).map(|()| true),
+            },
+        )
+    }
+
+    fn wait(&self) -> Result<()> {
+        // SAFETY: the event is ours.
+        self.context
+            .run(|driver| unsafe { call!(driver, cuEventSynchronize(self.raw)) })
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // Streams that wait on it keep the old mark, so it can be recorded again at once.
+        if let Some(mut events) = self.context.idle_events() {
+            events.push(self.raw);
+        }
+    }
+}
+
+/// A mark in all the work of several contexts.
+pub struct ContextFence(SmallVec<[Event; 1]>);
+
+impl ContextFence {
+    pub fn after(contexts: &[Arc<Context>]) -> Result<Self> {
+        let events = contexts.iter().map(Event::after_context);
+        events
+            .filter_map(Result::transpose)
+            .collect::<Result<_>>()
+            .map(Self)
+    }
+}
+
+impl Fence for ContextFence {
+    fn has_passed(&self) -> Result<bool> {
+        self.0
+            .iter()
+            .try_fold(true, |passed, event| Ok(passed && event.has_passed()?))
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.0.iter().try_for_each(Event::wait)
+    }
+}
