@@ -1,0 +1,9 @@
+//! Other processors have no kernel, and always take the plain copy.
+
+use super::Kernel;
+
+pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
+    std::iter::empty()
+}
+
+pub(super) fn fence() {}
