@@ -20,3 +20,6 @@ pub use layout::{Layout, Leaf};
 pub use map::{Map, MapIntoIter};
 pub use ragged::{Ragged, RaggedKind};
 pub use value::Value;
+
+#[cfg(test)]
+pub(crate) mod tests;

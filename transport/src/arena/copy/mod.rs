@@ -87,3 +87,6 @@ impl Drop for Copier {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

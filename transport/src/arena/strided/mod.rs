@@ -246,3 +246,6 @@ fn swap_bytes(bytes: &mut [u8], size: usize) {
         _ => bytes.chunks_exact_mut(size).for_each(<[u8]>::reverse),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -106,3 +106,6 @@ fn check_size(len: usize) -> Result<()> {
 fn blame_peer(error: Error) -> Error {
     error.with_kind(ErrorKind::Protocol)
 }
+
+#[cfg(test)]
+mod tests;

@@ -280,3 +280,6 @@ impl Trees {
         self.by_len.remove(&(len, offset));
     }
 }
+
+#[cfg(test)]
+mod tests;
