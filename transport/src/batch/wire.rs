@@ -60,8 +60,18 @@ impl<'a> Reader<'a> {
     }
 
     /// Seven bits a byte, the lowest first; a set top bit means that more follow.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn varint(&mut self) -> Result<u64> {
+        match *self.0 {
+            [byte @ ..0x80, ref rest @ ..] => {
+                self.0 = rest;
+                Ok(byte.into())
+            }
+            _ => self.long_varint(),
+        }
+    }
+
+    fn long_varint(&mut self) -> Result<u64> {
         let mut value = 0;
         for shift in (0..63).step_by(7) {
             let byte = self.u8()?;
@@ -77,7 +87,7 @@ impl<'a> Reader<'a> {
     }
 
     /// A varint that must fit in `N`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn varint_as<N: TryFrom<u64>>(&mut self) -> Result<N> {
         let value = self.varint()?;
         N::try_from(value).map_err(|_| too_large(value))

@@ -20,6 +20,9 @@ const MIN_TOTAL: usize = 2 << 20;
 /// In a shorter piece, the partial lines at its ends cost more than the whole ones save.
 const MIN_PIECE: usize = 512;
 
+/// The fence that ends a series of pieces waits for memory. Fewer bytes do not make up for it.
+const MIN_SERIES: usize = 4096;
+
 /// Copies `lines` cache lines from `src` to `dst` with streaming stores.
 ///
 /// # Safety
@@ -39,18 +42,19 @@ pub fn copy_bytes(dst: &mut [u8], src: &[u8], total: usize) {
         src.len(),
         "the two sides of a copy differ in length"
     );
+    let len = src.len();
     // SAFETY: the slices are equally long and cannot overlap, and `dst` outlives the copier.
-    unsafe { Copier::new(src.len(), total).copy(dst.as_mut_ptr(), src.as_ptr(), src.len()) }
+    unsafe { Copier::new(len, len, total).copy(dst.as_mut_ptr(), src.as_ptr(), len) }
 }
 
 /// Copies a series of pieces, and pays only once, when it is dropped, for finishing streaming stores.
 pub(super) struct Copier(Option<Kernel>);
 
 impl Copier {
-    /// A copier for pieces of `piece` bytes, in a tensor of `total` bytes.
+    /// A copier for `series` bytes in pieces of `piece` bytes, all part of a tensor of `total` bytes.
     #[inline]
-    pub(super) fn new(piece: usize, total: usize) -> Self {
-        match total >= MIN_TOTAL && piece >= MIN_PIECE {
+    pub(super) fn new(piece: usize, series: usize, total: usize) -> Self {
+        match total >= MIN_TOTAL && series >= MIN_SERIES && piece >= MIN_PIECE {
             true => Self(arch::kernels().next()),
             false => Self(None),
         }

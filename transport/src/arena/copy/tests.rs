@@ -1,4 +1,4 @@
-use super::{Copier, LINE, MIN_PIECE, MIN_TOTAL, arch, copy_bytes};
+use super::{Copier, LINE, MIN_PIECE, MIN_SERIES, MIN_TOTAL, arch, copy_bytes};
 
 fn pattern(len: usize) -> Vec<u8> {
     (0..len).map(|index| (index % 251 + 1) as u8).collect()
@@ -24,19 +24,20 @@ fn every_kernel_equals_the_plain_copy_at_every_alignment_and_length() {
 
 #[test]
 fn only_a_long_piece_of_a_large_tensor_is_streamed() {
-    let streams = |piece, total| Copier::new(piece, total).0.is_some();
+    let streams = |piece, series, total| Copier::new(piece, series, total).0.is_some();
     assert_eq!(
-        streams(MIN_PIECE, MIN_TOTAL),
+        streams(MIN_PIECE, MIN_SERIES, MIN_TOTAL),
         arch::kernels().next().is_some()
     );
-    assert!(!streams(MIN_PIECE - 1, MIN_TOTAL));
-    assert!(!streams(MIN_TOTAL - 1, MIN_TOTAL - 1));
+    assert!(!streams(MIN_PIECE - 1, MIN_SERIES, MIN_TOTAL));
+    assert!(!streams(MIN_PIECE, MIN_SERIES - 1, MIN_TOTAL));
+    assert!(!streams(MIN_PIECE, MIN_SERIES, MIN_TOTAL - 1));
 }
 
 #[test]
 fn a_large_tensor_is_filled_piece_by_piece() {
     let source = pattern(MIN_TOTAL + 77);
-    for piece in [MIN_PIECE - 1, 150_001, source.len()] {
+    for piece in [MIN_SERIES - 1, 150_001, source.len()] {
         let mut tensor = vec![0; source.len()];
         for (dst, src) in tensor.chunks_mut(piece).zip(source.chunks(piece)) {
             copy_bytes(dst, src, source.len());

@@ -9,7 +9,7 @@ use super::{Kernel, LINE};
 
 /// How far ahead of the loads the source is prefetched. The processor's own prefetcher stops at the
 /// end of each page.
-const AHEAD: usize = 16 * LINE;
+const AHEAD: usize = 32 * LINE;
 
 /// The kernels that this processor can run, the fastest first.
 #[inline]

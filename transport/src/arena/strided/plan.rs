@@ -84,7 +84,7 @@ pub(super) unsafe fn gather(
                     unsafe { at.dst.copy_from_nonoverlapping(at.src, $size) }
                 }),)+
                 run => {
-                    let copier = Copier::new(run, total);
+                    let copier = Copier::new(run, layout.byte_len(), total);
                     // SAFETY: as above. Each run is written once, and the copier ends with this arm.
                     plan.visit(&plan.around, start, &|at| unsafe { copier.copy(at.dst, at.src, run) });
                 }

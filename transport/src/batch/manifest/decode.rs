@@ -140,7 +140,7 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_layout(reader: &mut Reader<'_>) -> Result<Layout> {
     let [code, rank] = reader.pod::<[u8; 2]>()?;
     let Some(dtype) = DType::from_code(code) else {
