@@ -73,6 +73,8 @@ pub struct Facts {
     pub event_ipc: bool,
     /// Whether NVML is installed.
     pub nvml: bool,
+    /// Whether `libdxcore.so` is installed, which gives WSL away.
+    pub dxcore: bool,
 }
 
 const DISCRETE: Facts = Facts {
@@ -89,6 +91,7 @@ const DISCRETE: Facts = Facts {
     memory_ipc: MemoryIpc::Works,
     event_ipc: true,
     nvml: true,
+    dxcore: false,
 };
 
 const TEGRA: Facts = Facts {
@@ -99,6 +102,7 @@ const TEGRA: Facts = Facts {
 const WSL: Facts = Facts {
     driver_version: 12080,
     pin_budget: 32 << 20,
+    dxcore: true,
     ..DISCRETE
 };
 
@@ -180,6 +184,11 @@ impl Profile {
 }
 
 impl Facts {
+    /// Physical GPUs, which is what NVML counts.
+    pub fn gpus(&self) -> usize {
+        if self.mig { 1 } else { self.devices }
+    }
+
     /// The UUID of a GPU or MIG instance, by its place in the machine.
     pub fn uuid(&self, device: usize) -> [u8; 16] {
         let mut uuid = *b"\0simulated-gpu\0\0";
