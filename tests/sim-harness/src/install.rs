@@ -6,7 +6,7 @@ use std::{env, fs, io, process};
 
 use crate::profile::{Profile, base_name};
 
-const DRIVER_NAMES: &[&str] = if cfg!(windows) {
+pub(crate) const DRIVER_NAMES: &[&str] = if cfg!(windows) {
     &["nvcuda.dll"]
 } else {
     &["libcuda.so.1", "libcuda.so"]
@@ -41,10 +41,12 @@ pub fn install(directory: &Path, profile: Profile, without: &[String]) -> io::Re
     let link = original.with_extension("link");
     fs::write(&original, image)?;
     // Links to one file load as one library, so that the driver and NVML share a report.
-    for name in DRIVER_NAMES
-        .iter()
-        .chain(profile.facts().nvml.then_some(&NVML_NAME))
-    {
+    let facts = profile.facts();
+    let others = [
+        facts.nvml.then_some(&NVML_NAME),
+        facts.dxcore.then_some(&"libdxcore.so"),
+    ];
+    for name in DRIVER_NAMES.iter().chain(others.into_iter().flatten()) {
         fs::hard_link(&original, &link)?;
         fs::rename(&link, directory.join(name))?;
     }

@@ -63,9 +63,11 @@ impl Process {
 
     /// What it had not released when it exited. A killed or running process has leaked nothing.
     pub fn leaks(&self) -> Vec<String> {
+        // After a permanent error, the driver refuses to release anything.
+        let could_release = self.exited() && self.counter("process.failed") == 0;
         let left = self
             .group("live.")
-            .filter(|&(_, count)| count > 0 && self.exited());
+            .filter(|&(_, count)| count > 0 && could_release);
         left.map(|(kind, count)| format!("{count} {kind}"))
             .collect()
     }

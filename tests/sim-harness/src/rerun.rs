@@ -1,5 +1,6 @@
 //! Runs a test's body in a new process, because the library search path is fixed at start.
 
+use std::ffi::OsStr;
 use std::process::{Command, ExitStatus, Stdio};
 use std::{env, thread};
 
@@ -93,7 +94,11 @@ pub fn current_profile() -> Option<Profile> {
 
 /// A command that starts this executable, through the emulator in `TEST_RUNNER` if there is one.
 pub fn this_program() -> Command {
-    let program = env::current_exe().expect("find this executable");
+    program(env::current_exe().expect("find this executable"))
+}
+
+/// A command that starts another executable of the same target, likewise.
+pub fn program(program: impl AsRef<OsStr>) -> Command {
     let runner = env::var("TEST_RUNNER").unwrap_or_default();
     let mut words = runner.split_whitespace();
     let Some(emulator) = words.next() else {
