@@ -3,6 +3,8 @@
 mod arena;
 mod batch;
 mod device;
+#[doc(hidden)]
+pub mod dlpack;
 mod error;
 mod os;
 
