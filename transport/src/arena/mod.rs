@@ -1,9 +1,32 @@
-//! Arenas, the block allocator and the copy kernels.
+//! Arenas, their blocks, the tensors that view them, the allocator and the copy kernels.
 
+mod accelerator;
+mod block;
+mod budget;
 mod copy;
+mod device_pool;
 mod free_list;
+mod gate;
+mod hold;
+mod named;
+#[cfg(feature = "ndarray-0_17")]
+mod ndarray_view;
 mod strided;
+mod tensor;
+mod tensor_mut;
+mod view;
 
 pub use copy::copy_bytes;
-pub(crate) use free_list::FreeList;
+pub use named::{Arena, clean};
 pub use strided::Strided;
+pub use tensor::Tensor;
+pub use tensor_mut::TensorMut;
+
+pub(crate) use accelerator::Accelerator;
+pub(crate) use block::{Block, BlockOwner, LARGE_ALIGN, SMALL_ALIGN, Span};
+pub(crate) use budget::Budget;
+pub(crate) use device_pool::{DEVICE_GRANULE, DevicePool};
+pub(crate) use free_list::FreeList;
+pub(crate) use gate::{Dropped, Gate};
+pub(crate) use hold::Hold;
+pub(crate) use tensor_mut::Made;

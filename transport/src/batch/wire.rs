@@ -14,12 +14,6 @@ impl<'a> Reader<'a> {
         Self(bytes)
     }
 
-    /// What has not been read.
-    #[inline]
-    pub(crate) fn rest(&self) -> &'a [u8] {
-        self.0
-    }
-
     /// Fails unless everything has been read.
     #[inline]
     pub(crate) fn finish(&self) -> Result<()> {
@@ -47,11 +41,6 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(crate) fn u8(&mut self) -> Result<u8> {
         self.pod()
-    }
-
-    #[inline]
-    pub(crate) fn u32(&mut self) -> Result<u32> {
-        self.pod().map(u32::from_le_bytes)
     }
 
     #[inline]

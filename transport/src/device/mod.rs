@@ -15,6 +15,5 @@ pub use facts::DeviceInfo;
 pub use name::Device;
 pub use platform::Platform;
 pub use probe::{Probe, device_count, probe};
-pub(crate) use route::Plan;
 pub use route::Route;
 pub use stream::Stream;

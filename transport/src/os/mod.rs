@@ -12,8 +12,8 @@ use unix as platform;
 pub use platform::process;
 pub(crate) use platform::{
     Bell, BellSet, Exposed, ForkMark, Handle, Link, Listener, Mapping, NameLock, Origin, Peer,
-    Segment, Source, UserHold, available_memory, impl_pollable, page_size, process_token,
-    shm_has_room, spawn_quiet, sweep, wait_any,
+    Segment, UserHold, available_memory, impl_pollable, page_size, process_token, shm_has_room,
+    spawn_quiet, sweep, wait_any,
 };
 
 /// How a sleep ended.

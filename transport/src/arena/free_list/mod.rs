@@ -124,7 +124,7 @@ impl FreeList {
         self.free_bytes == self.len
     }
 
-    #[inline]
+    #[cfg(test)]
     pub(crate) fn free_bytes(&self) -> usize {
         self.free_bytes
     }

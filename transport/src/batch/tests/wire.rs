@@ -19,7 +19,10 @@ fn what_is_put_is_read_back() {
 
     let mut reader = Reader::new(&bytes);
     assert_eq!(
-        (reader.u32().unwrap(), reader.str().unwrap()),
+        (
+            u32::from_le_bytes(reader.pod().unwrap()),
+            reader.str().unwrap()
+        ),
         (0x0102_0304, "é")
     );
     numbers().for_each(|number| assert_eq!(reader.varint().unwrap(), number));

@@ -115,10 +115,6 @@ impl Segment {
         Ok(Self { handle, len })
     }
 
-    pub(crate) fn len(&self) -> usize {
-        self.len
-    }
-
     pub(crate) fn handle(&self) -> &Handle {
         &self.handle
     }

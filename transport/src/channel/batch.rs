@@ -1,0 +1,182 @@
+//! What a receiver hands out.
+
+use crate::arena::Tensor;
+use crate::batch::{Ragged, Value};
+use crate::device::Route;
+use crate::error::{Error, Result, bail, error};
+use std::fmt;
+
+/// Names a lane. A receiver never uses a number twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct LaneId(pub(super) u64);
+
+impl LaneId {
+    /// The number, counted from 1 in the order of joining. A batch made without a channel has 0.
+    pub fn get(self) -> u64 {
+        self.0
+    }
+
+    #[doc(hidden)]
+    pub fn from_raw(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl fmt::Display for LaneId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "lane {}", self.0)
+    }
+}
+
+/// The state of a lane.
+#[derive(Clone, Copy, Debug)]
+pub struct LaneInfo<'a> {
+    pub(super) label: &'a str,
+    pub(super) pid: Option<u32>,
+    pub(super) waiting: usize,
+    pub(super) connected: bool,
+}
+
+impl<'a> LaneInfo<'a> {
+    /// What the sender gave as its [`label`](crate::SenderOptions::label).
+    pub fn label(&self) -> &'a str {
+        self.label
+    }
+
+    /// The sender's process id, unless it lies outside this pid namespace.
+    pub fn pid(&self) -> Option<u32> {
+        self.pid
+    }
+
+    /// The batches that have been sent and not yet received.
+    pub fn waiting(&self) -> usize {
+        self.waiting
+    }
+
+    /// False once the sender has closed or died, even if batches are still waiting.
+    pub fn is_connected(&self) -> bool {
+        self.connected
+    }
+}
+
+/// Something that happened on a channel. A lane's end comes once, after its last batch.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A batch arrived.
+    Batch(Batch),
+    /// A sender connected.
+    Joined(LaneId),
+    /// A sender closed in good order.
+    Ended(LaneId),
+    /// A sender died, or broke the protocol.
+    Lost(LaneId, Error),
+}
+
+/// A received batch. Its tensors are views, and each may outlive it.
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub(super) value: Value<Tensor>,
+    pub(super) lane: LaneId,
+    pub(super) route: Route,
+    pub(super) downloaded: bool,
+    pub(super) byte_len: usize,
+    pub(super) ticket: u64,
+}
+
+impl Batch {
+    pub(super) fn local(value: Value<Tensor>, ticket: u64) -> Self {
+        let mut byte_len = 0;
+        value.for_each_tensor(|tensor| byte_len += tensor.layout().byte_len());
+        Self {
+            value,
+            lane: LaneId(0),
+            route: Route::Shared,
+            downloaded: false,
+            byte_len,
+            ticket,
+        }
+    }
+
+    /// The whole tree.
+    #[inline]
+    pub fn value(&self) -> &Value<Tensor> {
+        &self.value
+    }
+
+    /// The whole tree, to take apart.
+    #[inline]
+    pub fn into_value(self) -> Value<Tensor> {
+        self.value
+    }
+
+    /// The field `name`, which must be a tensor.
+    #[inline]
+    pub fn tensor(&self, name: &str) -> Result<&Tensor> {
+        let field = self.field(name)?;
+        field
+            .as_tensor()
+            .ok_or_else(|| wrong_kind(name, field, "tensor"))
+    }
+
+    /// The field `name`, which must be a ragged tensor.
+    pub fn ragged(&self, name: &str) -> Result<&Ragged<Tensor>> {
+        let field = self.field(name)?;
+        field
+            .as_ragged()
+            .ok_or_else(|| wrong_kind(name, field, "ragged tensor"))
+    }
+
+    #[inline]
+    fn field(&self, name: &str) -> Result<&Value<Tensor>> {
+        let Value::Map(fields) = &self.value else {
+            bail!(
+                NotFound,
+                "the batch is a {}, so it has no field {name:?}",
+                self.value.kind_name()
+            );
+        };
+        fields.get(name).ok_or_else(|| {
+            let names: Vec<&str> = fields.keys().take(20).collect();
+            error!(
+                NotFound,
+                "the batch has no field {name:?}; its {} fields begin {names:?}",
+                fields.len()
+            )
+        })
+    }
+
+    /// The lane that it came on.
+    pub fn lane(&self) -> LaneId {
+        self.lane
+    }
+
+    /// How it reached the consumer. [`Receiver::route_reason`](crate::Receiver::route_reason) says why.
+    pub fn route(&self) -> Route {
+        self.route
+    }
+
+    /// Whether its sender made it on a device and had to download it.
+    pub fn was_downloaded(&self) -> bool {
+        self.downloaded
+    }
+
+    /// The bytes in all its tensors.
+    pub fn byte_len(&self) -> usize {
+        self.byte_len
+    }
+
+    #[doc(hidden)]
+    pub fn ticket(&self) -> u64 {
+        self.ticket
+    }
+}
+
+#[cold]
+fn wrong_kind(name: &str, field: &Value<Tensor>, wanted: &str) -> Error {
+    error!(
+        InvalidInput,
+        "field {name:?} is a {}, not a {wanted}",
+        field.kind_name()
+    )
+}

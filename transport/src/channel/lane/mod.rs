@@ -1,0 +1,33 @@
+//! What the two ends of a lane share: the page, its rings and flags, and the messages.
+
+mod loan_word;
+mod page;
+pub(super) mod protocol;
+mod ring;
+mod sleep;
+
+/// The one place where the lock-free code gets its atomics, so that a model checker can swap them.
+use std::sync::atomic;
+
+pub(super) use page::{SLOTS, SharedPage};
+pub(super) use ring::{Consumer, Producer};
+
+/// Why a sender sleeps. The receiver wakes it only for that.
+pub(super) mod reason {
+    pub const ROOM_IN_FLIGHT: u32 = 1;
+    pub const MEMORY: u32 = 2;
+    pub const MESSAGE: u32 = 4;
+    pub const ANY: u32 = 7;
+}
+
+impl From<ring::Corrupt> for crate::Error {
+    #[cold]
+    fn from(corrupt: ring::Corrupt) -> Self {
+        crate::error::error!(
+            Protocol,
+            "the lane's ring is corrupt: {} is {}",
+            corrupt.what,
+            corrupt.value
+        )
+    }
+}

@@ -1,0 +1,174 @@
+//! Device arenas that senders open, and that may be freed only when none has them open.
+
+use super::Lane;
+use super::shared::{IpcPolicy, Shared};
+use crate::arena::{Accelerator, LARGE_ALIGN};
+use crate::channel::lane::SharedPage;
+use crate::channel::lane::protocol::Source;
+use crate::device::{DeviceMemory, Gpu};
+use crate::error::{ErrorKind, Result, bail, error};
+use crate::lock;
+use crate::os::{Origin, Peer, names};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex, Weak};
+
+/// The end of each arena holds the nonce that proves IPC.
+pub(super) const NONCE_ROOM: usize = LARGE_ALIGN;
+
+/// The arenas lent inside this process, where a handle cannot be opened.
+static IN_PROCESS: Mutex<Vec<(u64, Weak<DeviceMemory>)>> = Mutex::new(Vec::new());
+/// Arenas that are done with, but that another process still has open.
+static BURIED: Mutex<Vec<Buried>> = Mutex::new(Vec::new());
+/// Keeps a process that uses no device from locking `BURIED`, where a fork could catch it.
+static ANY_BURIED: AtomicBool = AtomicBool::new(false);
+
+struct Buried {
+    _memory: Arc<DeviceMemory>,
+    arena: u64,
+    importers: Vec<Importer>,
+    origin: Origin,
+}
+
+struct Importer {
+    page: Arc<SharedPage>,
+    slot: usize,
+    peer: Peer,
+}
+
+impl Importer {
+    fn has_open(&self, arena: u64) -> bool {
+        self.page.imports[self.slot].load(SeqCst) == arena && !self.peer.is_gone()
+    }
+}
+
+pub(super) struct Exported {
+    memory: Arc<DeviceMemory>,
+    pub accelerator: Arc<Accelerator>,
+    /// Absent for an arena made for a lane inside this process, if the driver will not export it.
+    export: Option<([u8; 64], u64)>,
+    importers: Mutex<Vec<Importer>>,
+}
+
+impl Exported {
+    /// Allocates and exports an arena. `Unsupported` tells the sender to use host transfer.
+    pub(super) fn create(
+        shared: &Shared,
+        uuid: [u8; 16],
+        len: usize,
+        same_process: bool,
+    ) -> Result<Self> {
+        match lock(&shared.ipc_policy).clone() {
+            IpcPolicy::Refused(reason) => bail!(Unsupported, "{reason}"),
+            IpcPolicy::Only(only, reason) if only != uuid => bail!(Unsupported, "{reason}"),
+            _ => {}
+        }
+        let unsupported = |error: crate::Error| error.with_kind(ErrorKind::Unsupported);
+        let (gpu, accelerator) = shared
+            .gpu(|gpu| gpu.uuid() == uuid, || Gpu::open_uuid(&uuid))
+            .map_err(|error| {
+                unsupported(error.context("the receiver cannot use the sender's device"))
+            })?;
+        gpu.ipc_support()
+            .map_err(|reason| error!(Unsupported, "{reason}"))?;
+        let memory = gpu.alloc(len)?;
+        let export = || -> Result<_> {
+            let nonce = names::random()? | 1;
+            gpu.write(
+                memory.address() + (len - NONCE_ROOM) as u64,
+                &nonce.to_ne_bytes(),
+            )?;
+            Ok((memory.export()?, nonce))
+        };
+        let export = match export() {
+            Err(error) if !same_process => return Err(unsupported(error)),
+            export => export.ok(),
+        };
+        Ok(Self {
+            memory: Arc::new(memory),
+            accelerator,
+            export,
+            importers: Mutex::default(),
+        })
+    }
+
+    pub(super) fn address(&self) -> usize {
+        self.memory.address() as usize
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    pub(super) fn usable_len(&self) -> usize {
+        self.len() - NONCE_ROOM
+    }
+
+    /// How `lane` opens this arena in `slot`.
+    pub(super) fn source_for(&self, arena: u64, lane: &Lane, slot: usize) -> Result<Source> {
+        if lane.is_same_process {
+            let mut known = lock(&IN_PROCESS);
+            known.retain(|(id, memory)| *id != arena && memory.strong_count() > 0);
+            known.push((arena, Arc::downgrade(&self.memory)));
+            return Ok(Source::SameProcess);
+        }
+        let Some((handle, nonce)) = self.export else {
+            bail!(Unsupported, "the driver does not export device memory");
+        };
+        let mut importers = lock(&self.importers);
+        importers.retain(|importer| {
+            !importer.page.status.sender_done.is_set() || importer.has_open(arena)
+        });
+        importers.push(Importer {
+            page: lane.page.clone(),
+            slot,
+            peer: lane.peer.clone(),
+        });
+        let handle = bytemuck::cast(handle);
+        Ok(Source::Ipc { handle, nonce })
+    }
+
+    /// Keeps the memory past this object's end for as long as an importer has it open.
+    pub(super) fn bury_if_imported(&self, arena: u64) {
+        let mut importers = std::mem::take(&mut *lock(&self.importers));
+        importers.retain(|importer| importer.has_open(arena));
+        if !importers.is_empty() {
+            let mut buried = lock(&BURIED);
+            buried.push(Buried {
+                _memory: self.memory.clone(),
+                arena,
+                importers,
+                origin: Origin::here(),
+            });
+            ANY_BURIED.store(true, SeqCst);
+        }
+    }
+}
+
+/// The memory of a device arena that a receiver in this process has lent.
+pub fn find_in_process(arena: u64) -> Option<Arc<DeviceMemory>> {
+    let known = lock(&IN_PROCESS);
+    known.iter().find(|(id, _)| *id == arena)?.1.upgrade()
+}
+
+pub(super) fn any_buried() -> bool {
+    ANY_BURIED.load(SeqCst)
+}
+
+/// Frees the buried arenas that nobody has open any more.
+pub(super) fn free_buried() {
+    // A forked child may find the lock held for good, and has nothing of its own to free.
+    let Some(Ok(mut buried)) = any_buried().then(|| BURIED.try_lock()) else {
+        return;
+    };
+    let is_open = |entry: &mut Buried| {
+        entry.origin.is_here()
+            && entry
+                .importers
+                .iter()
+                .any(|importer| importer.has_open(entry.arena))
+    };
+    let freed: Vec<Buried> = buried.extract_if(.., |entry| !is_open(entry)).collect();
+    ANY_BURIED.store(!buried.is_empty(), SeqCst);
+    drop(buried);
+    drop(freed);
+}

@@ -1,0 +1,147 @@
+//! What the application's threads and the service thread both see.
+
+use super::Lane;
+use crate::arena::{Accelerator, Budget, Gate};
+use crate::channel::ReceiverOptions;
+use crate::channel::lane::protocol::Class;
+use crate::device::Gpu;
+use crate::error::Result;
+use crate::lock;
+use crate::os::{Bell, BellSet};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
+
+/// [`Shared::awaited`] when the consumer takes batches from any lane.
+pub const ANY_LANE: u64 = 0;
+/// [`Shared::awaited`] when the consumer picks its lanes, but waits for none just now.
+pub const NO_LANE: u64 = u64::MAX;
+
+/// One kind of memory.
+pub struct Account {
+    pub budget: Arc<Budget>,
+    /// The bytes of lent arenas that have been received and not released.
+    pub held: AtomicUsize,
+    /// The part of that which is in batches read ahead, and so not the consumer's doing.
+    pub read_ahead: AtomicUsize,
+}
+
+impl Account {
+    fn new(name: &'static str, limit: Option<usize>) -> Self {
+        Self {
+            budget: Arc::new(Budget::new(name, limit)),
+            held: 0.into(),
+            read_ahead: 0.into(),
+        }
+    }
+
+    pub fn held_by_consumer(&self) -> usize {
+        let held = self.held.load(Ordering::Relaxed);
+        held.saturating_sub(self.read_ahead.load(Ordering::Relaxed))
+    }
+}
+
+/// Which devices may get arenas for IPC.
+#[derive(Clone, Debug)]
+pub enum IpcPolicy {
+    AnyDevice,
+    /// This one, and why no other.
+    Only([u8; 16], String),
+    Refused(String),
+}
+
+pub struct Shared {
+    pub host: Account,
+    pub device: Account,
+    pub pinned_bytes: AtomicUsize,
+    pub gate: Arc<Gate>,
+    pub receiver_bell: Arc<Bell>,
+    /// The receiver's own bell and those of the lanes.
+    pub bells: BellSet,
+    pub service_bell: Bell,
+    pub closing: AtomicBool,
+    /// An ask is waiting or a limit is passed, so a release should reach the service thread.
+    pub under_pressure: AtomicBool,
+    /// The id of the lane whose batch the consumer is waiting for.
+    pub awaited: AtomicU64,
+    pub batches: AtomicU64,
+    /// The bytes that wait for a fence, on the host and on devices.
+    pub fenced: [AtomicUsize; 2],
+    pub ipc_policy: Mutex<IpcPolicy>,
+    gpus: Mutex<Vec<(Arc<Gpu>, Arc<Accelerator>)>>,
+    new_lanes: Mutex<Vec<Arc<Lane>>>,
+    has_new_lanes: AtomicBool,
+}
+
+impl Shared {
+    pub fn new(options: &ReceiverOptions, receiver_bell: Arc<Bell>) -> Result<Arc<Self>> {
+        let bells = BellSet::new()?;
+        bells.add(&receiver_bell)?;
+        Ok(Arc::new(Self {
+            host: Account::new("memory_limit", options.memory_limit),
+            device: Account::new("device_memory_limit", options.device_memory_limit),
+            pinned_bytes: 0.into(),
+            gate: Arc::new(Gate::new(receiver_bell.clone())),
+            receiver_bell,
+            bells,
+            service_bell: Bell::new()?,
+            closing: false.into(),
+            under_pressure: false.into(),
+            awaited: ANY_LANE.into(),
+            batches: 0.into(),
+            fenced: Default::default(),
+            ipc_policy: Mutex::new(IpcPolicy::AnyDevice),
+            gpus: Mutex::default(),
+            new_lanes: Mutex::default(),
+            has_new_lanes: false.into(),
+        }))
+    }
+
+    #[inline]
+    pub fn account(&self, on_device: bool) -> &Account {
+        if on_device { &self.device } else { &self.host }
+    }
+
+    pub fn account_of(&self, class: Class) -> &Account {
+        self.account(class.is_device())
+    }
+
+    /// Opens each device once. This is slow, so the service thread never calls it.
+    pub fn gpu(
+        &self,
+        is_it: impl Fn(&Gpu) -> bool,
+        open: impl FnOnce() -> Result<Arc<Gpu>>,
+    ) -> Result<(Arc<Gpu>, Arc<Accelerator>)> {
+        let mut gpus = lock(&self.gpus);
+        if let Some(known) = gpus.iter().find(|(gpu, _)| is_it(gpu)) {
+            return Ok(known.clone());
+        }
+        let gpu = open()?;
+        let opened = (gpu.clone(), Accelerator::cuda(gpu));
+        gpus.push(opened.clone());
+        Ok(opened)
+    }
+
+    pub fn announce(&self, lane: Arc<Lane>) {
+        lock(&self.new_lanes).push(lane);
+        self.has_new_lanes.store(true, Ordering::SeqCst);
+        self.receiver_bell.ring();
+    }
+
+    #[inline]
+    pub fn has_new_lanes(&self) -> bool {
+        self.has_new_lanes.load(Ordering::SeqCst)
+    }
+
+    pub fn take_new_lanes(&self) -> Vec<Arc<Lane>> {
+        self.has_new_lanes.store(false, Ordering::SeqCst);
+        std::mem::take(&mut lock(&self.new_lanes))
+    }
+
+    /// Lets the service thread look at waiting asks again.
+    #[inline]
+    pub fn nudge(&self) {
+        if self.under_pressure.load(Ordering::Relaxed) {
+            self.service_bell.ring();
+        }
+    }
+}

@@ -1,0 +1,316 @@
+//! The receiving end of a channel.
+
+mod inbound;
+mod polling;
+
+use super::lane::protocol::{Terms, tag};
+use super::lane::reason;
+use super::pool::{Pool, Shared};
+use super::service::Service;
+use super::upload::Devices;
+use super::wait::{Interrupter, Wait, Waiter};
+use super::{Batch, Event, LaneId, LaneInfo, ReceiverOptions, Stats};
+use crate::device::{Device, Stream};
+use crate::error::{Error, Result, bail, error};
+use crate::os::{self, Exposed, Listener, Origin, names};
+use inbound::Inbound;
+use polling::From;
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread::JoinHandle;
+
+/// Listens on a channel, owns its memory, and hands out the batches of any number of senders.
+///
+/// Dropping it closes the channel; the tensors that it handed out stay valid.
+///
+/// For an event loop it has a descriptor, which is readable while [`try_recv`](Self::try_recv) has
+/// something to do.
+pub struct Receiver {
+    origin: Origin,
+    name: String,
+    shared: Arc<Shared>,
+    service: Option<JoinHandle<()>>,
+    /// In the order of their ids.
+    lanes: Vec<Inbound>,
+    turn: usize,
+    /// The lanes whose joining has not been reported.
+    joined: VecDeque<LaneId>,
+    expected: Option<usize>,
+    ended: usize,
+    devices: Devices,
+    manifest: Vec<u8>,
+    waiter: Waiter,
+    /// Whether user code has the descriptor.
+    polled: AtomicBool,
+    stats: Stats,
+}
+
+/// A channel name that nobody else has.
+pub fn unique_name() -> String {
+    static COUNT: AtomicU64 = AtomicU64::new(0);
+    let fallback = || u64::from(std::process::id()) << 32 | COUNT.fetch_add(1, Ordering::Relaxed);
+    format!(
+        "pinlane-{:016x}",
+        names::random().unwrap_or_else(|_| fallback())
+    )
+}
+
+impl ReceiverOptions {
+    /// Binds the channel `name`; see [`Receiver::bind`].
+    pub fn bind(&self, name: &str) -> Result<Receiver> {
+        self.check()?;
+        let waiter = Waiter::new(self.interrupt_on_signal, self.spin)?;
+        let shared = Shared::new(self, waiter.bell().clone())?;
+        let devices = Devices::new(self, shared.clone())?;
+        if let Err(error) = os::sweep() {
+            tracing::warn!(%error, "stale names cannot be swept");
+        }
+        let terms = Terms {
+            in_flight: self.in_flight as u64,
+            ipc_forced: devices.is_ipc_forced(),
+        };
+        let pool = Pool::new(shared.clone(), self);
+        let service = Service::new(shared.clone(), Listener::bind(name)?, pool, terms)?;
+        Ok(Receiver {
+            origin: Origin::here(),
+            name: name.to_owned(),
+            shared,
+            service: Some(os::spawn_quiet("pinlane-service", || service.run())?),
+            lanes: Vec::new(),
+            turn: 0,
+            joined: VecDeque::new(),
+            expected: self.expected_lanes,
+            ended: 0,
+            devices,
+            manifest: Vec::new(),
+            waiter,
+            polled: false.into(),
+            stats: Stats::default(),
+        })
+    }
+}
+
+impl Receiver {
+    /// Binds the channel `name`. [`ReceiverOptions`] has the choices.
+    ///
+    /// A plain name is private to this user and leaves nothing in the file system. A name with a `/`
+    /// is the path of a socket, which containers can share through a volume.
+    pub fn bind(name: &str) -> Result<Self> {
+        ReceiverOptions::new().bind(name)
+    }
+
+    /// The channel's name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// The next batch of any lane.
+    ///
+    /// A sender's death is reported once, as [`PeerDied`](crate::ErrorKind::PeerDied), after its last
+    /// batch, and the receiver stays usable. Once the
+    /// [expected lanes](ReceiverOptions::expected_lanes) have ended, the error is
+    /// [`Closed`](crate::ErrorKind::Closed).
+    #[inline]
+    pub fn recv(&mut self) -> Result<Batch> {
+        self.recv_within(Wait::Forever)
+    }
+
+    /// As [`recv`](Self::recv), but only if a batch is there.
+    #[inline]
+    pub fn try_recv(&mut self) -> Result<Option<Batch>> {
+        self.next_batch(Wait::Never)
+    }
+
+    /// As [`recv`](Self::recv), waiting no longer than `wait`.
+    #[inline]
+    pub fn recv_within(&mut self, wait: impl Into<Wait>) -> Result<Batch> {
+        self.next_batch(wait.into())?.ok_or_else(|| self.timeout())
+    }
+
+    #[inline]
+    fn next_batch(&mut self, wait: Wait) -> Result<Option<Batch>> {
+        loop {
+            match self.next(From::Any, wait)? {
+                None => return Ok(None),
+                Some(Event::Batch(batch)) => return Ok(Some(batch)),
+                Some(Event::Lost(_, error)) => return Err(error),
+                Some(Event::Joined(_) | Event::Ended(_)) => {}
+            }
+        }
+    }
+
+    /// The next batch, or the next coming or going of a sender.
+    pub fn next_event(&mut self, wait: impl Into<Wait>) -> Result<Event> {
+        self.next(From::Any, wait.into())?
+            .ok_or_else(|| self.timeout())
+    }
+
+    /// As [`next_event`](Self::next_event), but the batches of other lanes stay in flight. At a memory
+    /// limit this lane goes first.
+    pub fn next_event_from(&mut self, lane: LaneId, wait: impl Into<Wait>) -> Result<Event> {
+        self.next(From::Lane(lane), wait.into())?
+            .ok_or_else(|| self.timeout())
+    }
+
+    /// As [`next_event`](Self::next_event), but never a batch.
+    #[doc(hidden)]
+    pub fn next_change(&mut self, wait: impl Into<Wait>) -> Result<Event> {
+        self.next(From::None, wait.into())?
+            .ok_or_else(|| self.timeout())
+    }
+
+    #[cold]
+    fn timeout(&self) -> Error {
+        let (name, lanes) = (&self.name, self.lanes.len());
+        error!(
+            Timeout,
+            "nothing came in time on channel {name:?}, which has {lanes} open lane(s)"
+        )
+    }
+
+    /// The state of a lane, from the receive that met it until the one that reports its end.
+    pub fn lane(&self, lane: LaneId) -> Option<LaneInfo<'_>> {
+        let lane = &self.lanes[self.find(lane)?].lane;
+        Some(LaneInfo {
+            label: &lane.label,
+            pid: lane.peer.pid(),
+            waiting: usize::try_from(lane.waiting()).unwrap_or(usize::MAX),
+            connected: !lane.link_ended.load(Ordering::SeqCst),
+        })
+    }
+
+    /// Closes a lane and drops its batches in flight. No event follows.
+    pub fn disconnect(&mut self, lane: LaneId) {
+        if let Some(index) = self.find(lane).filter(|_| self.origin.is_here()) {
+            self.lanes[index].lane.close();
+            self.lanes[index].discard_ring();
+            self.remove_lane(index);
+        }
+    }
+
+    /// Sends bytes to a lane's sender, for [`Sender::recv_message`](crate::Sender::recv_message).
+    /// They may be of any length, and this never waits.
+    pub fn send_message(&mut self, lane: LaneId, message: &[u8]) -> Result<()> {
+        self.origin.check()?;
+        let Some(index) = self.find(lane) else {
+            bail!(NotFound, "{lane} is not open");
+        };
+        let mut tagged = smallvec::SmallVec::<[u8; 512]>::with_capacity(1 + message.len());
+        tagged.push(tag::MESSAGE);
+        tagged.extend_from_slice(message);
+        self.lanes[index].lane.post(&tagged, reason::MESSAGE);
+        Ok(())
+    }
+
+    /// A handle that ends this receiver's waits.
+    pub fn interrupter(&self) -> Interrupter {
+        self.waiter.interrupter()
+    }
+
+    /// The counters.
+    pub fn stats(&self) -> Stats {
+        let Shared {
+            host,
+            device,
+            pinned_bytes,
+            ..
+        } = &*self.shared;
+        let mut stats = self.stats.clone();
+        stats.arenas = host.budget.arenas() + device.budget.arenas();
+        stats.arena_bytes = host.budget.used();
+        stats.peak_arena_bytes = host.budget.peak();
+        stats.held_bytes = host.held.load(Ordering::Relaxed);
+        stats.pinned_bytes = pinned_bytes.load(Ordering::Relaxed);
+        stats.device_bytes = device.budget.used();
+        stats
+    }
+
+    /// Why batches take the route that they do, with the cause of any fallback so far.
+    pub fn route_reason(&self) -> String {
+        self.devices.reason()
+    }
+
+    /// The stream on which the consumer uses device tensors; the legacy default stream at first. Each
+    /// receive makes it wait for its batch's upload, without blocking the host.
+    pub fn set_stream(&mut self, stream: Stream) {
+        self.devices.stream = stream;
+    }
+
+    /// Promises that only this stream uses the pinned and device tensors that have been dropped, so
+    /// that a receive fences it and not the whole device. A consumer that receives during a graph
+    /// capture must do this.
+    pub fn set_fence_stream(&mut self, stream: Option<Stream>) {
+        self.devices.fence_stream = stream;
+    }
+
+    /// Switches pinning on after the bind, so that workers can be forked first.
+    #[doc(hidden)]
+    pub fn set_pinning(&mut self, device: Device) -> Result<()> {
+        self.origin.check()?;
+        self.devices.pin_for(&device)
+    }
+
+    /// Sets the device after the bind, so that workers can be forked first.
+    #[doc(hidden)]
+    pub fn set_device(&mut self, device: Device) -> Result<()> {
+        self.origin.check()?;
+        self.devices.deliver_on(&device)
+    }
+
+    /// The descriptor or handle, for bindings.
+    #[doc(hidden)]
+    pub fn raw_descriptor(&self) -> i64 {
+        self.pollable().raw()
+    }
+
+    fn pollable(&self) -> Exposed<'_> {
+        // The receive that this brings about sets the lanes' flags.
+        if !self.polled.swap(true, Ordering::Relaxed) {
+            self.shared.receiver_bell.ring();
+        }
+        self.shared.bells.expose()
+    }
+}
+
+os::impl_pollable!(Receiver);
+
+impl Drop for Receiver {
+    fn drop(&mut self) {
+        let service = self.service.take();
+        if !self.origin.is_here() {
+            // The threads are not in this process, and what they locked stays locked.
+            std::mem::forget((
+                service,
+                self.shared.clone(),
+                std::mem::take(&mut self.lanes),
+            ));
+            return;
+        }
+        self.lanes
+            .extend(self.shared.take_new_lanes().into_iter().map(Inbound::new));
+        for inbound in &mut self.lanes {
+            inbound.lane.close();
+            inbound.ahead.clear();
+            inbound.discard_ring();
+        }
+        self.shared.closing.store(true, Ordering::SeqCst);
+        self.shared.service_bell.ring();
+        if let Some(service) = service {
+            let _ = service.join();
+        }
+        // Held tensors keep `shared`, and it must not keep a lane's descriptors.
+        drop(self.shared.take_new_lanes());
+    }
+}
+
+impl fmt::Debug for Receiver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut fields = f.debug_struct("Receiver");
+        fields
+            .field("name", &self.name)
+            .field("lanes", &self.lanes.len())
+            .finish_non_exhaustive()
+    }
+}

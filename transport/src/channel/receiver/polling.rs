@@ -1,0 +1,252 @@
+//! Finding the next event, and waiting for one.
+
+use super::Receiver;
+use super::inbound::Inbound;
+use crate::channel::lane::reason;
+use crate::channel::pool::{ANY_LANE, NO_LANE};
+use crate::channel::upload::Arrival;
+use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
+use crate::channel::{Batch, Event, LaneId};
+use crate::error::{Result, bail};
+use crate::os::Woken;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+/// How often a sleeping receive polls fences, which wake nobody.
+const FENCE_POLL: Duration = Duration::from_millis(1);
+/// How many batches of a lane are read ahead, and how many of all lanes are uploaded ahead.
+const AHEAD_PER_LANE: usize = 2;
+const UPLOADS_AHEAD: usize = 3;
+/// A manifest buffer that has grown past this is not kept for the next batch.
+const KEPT_CAPACITY: usize = 1 << 20;
+
+/// The lanes whose batches a receive takes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum From {
+    Any,
+    Lane(LaneId),
+    None,
+}
+
+impl Receiver {
+    #[inline]
+    pub(super) fn next(&mut self, from: From, wait: Wait) -> Result<Option<Event>> {
+        self.origin.check()?;
+        let outcome = match self.poll(from) {
+            Ok(None) => self.wait_for(from, wait),
+            outcome => outcome,
+        };
+        if matches!(outcome, Ok(Some(Event::Batch(_)))) {
+            let awaited = if from == From::Any { ANY_LANE } else { NO_LANE };
+            self.shared.awaited.store(awaited, Relaxed);
+        }
+        if self.polled.load(Relaxed) {
+            self.update_descriptor();
+        }
+        outcome
+    }
+
+    fn wait_for(&mut self, from: From, wait: Wait) -> Result<Option<Event>> {
+        let awaited = match from {
+            From::Any => Some(ANY_LANE),
+            From::Lane(lane) if self.find(lane).is_none() => bail!(NotFound, "{lane} is not open"),
+            From::Lane(lane) => Some(lane.0),
+            From::None => None,
+        };
+        if let Some(awaited) = awaited
+            && self.shared.awaited.swap(awaited, Relaxed) != awaited
+        {
+            self.shared.nudge();
+        }
+        if wait == Wait::Never {
+            return Ok(None);
+        }
+        let started = Instant::now();
+        let outcome = keep_trying(self, wait, |receiver| receiver.poll(from));
+        self.stats.waits += 1;
+        self.stats.wait += started.elapsed();
+        outcome
+    }
+
+    /// Never waits.
+    #[inline]
+    fn poll(&mut self, from: From) -> Result<Option<Event>> {
+        if self.shared.has_new_lanes() {
+            self.admit_lanes();
+        }
+        if let Some(lane) = self.joined.pop_front() {
+            return Ok(Some(Event::Joined(lane)));
+        }
+        self.devices.advance_fences()?;
+        let mut event = None;
+        // Each turn starts after the lane that had the last, so that none starves the others.
+        for index in (self.turn..self.lanes.len()).chain(0..self.turn.min(self.lanes.len())) {
+            let is_wanted = from == From::Any || from == From::Lane(self.lanes[index].id());
+            if is_wanted && let Some(batch) = self.take_batch(index)? {
+                self.turn = index + 1;
+                event = Some(Event::Batch(batch));
+                break;
+            }
+            if self.lanes[index].is_over() {
+                return Ok(Some(self.remove_lane(index).last_event()));
+            }
+        }
+        if self.devices.uploads() {
+            self.upload_ahead();
+        }
+        if event.is_none()
+            && self.lanes.is_empty()
+            && self.expected.is_some_and(|n| self.ended >= n)
+        {
+            bail!(
+                Closed,
+                "the stream is over: all {} lanes have ended",
+                self.ended
+            );
+        }
+        Ok(event)
+    }
+
+    #[cold]
+    fn admit_lanes(&mut self) {
+        for lane in self.shared.take_new_lanes() {
+            self.joined.push_back(LaneId(lane.id));
+            // The receiver may be on its way to sleep, with the other lanes' flags up already.
+            lane.page.receiver_asleep.raise(reason::ANY);
+            self.lanes.push(Inbound::new(lane));
+        }
+    }
+
+    pub(super) fn find(&self, lane: LaneId) -> Option<usize> {
+        self.lanes.binary_search_by_key(&lane, Inbound::id).ok()
+    }
+
+    pub(super) fn remove_lane(&mut self, index: usize) -> Inbound {
+        let mut inbound = self.lanes.remove(index);
+        for mut arrival in inbound.ahead.drain(..) {
+            arrival.set_read_ahead(false, &self.shared);
+        }
+        self.joined.retain(|&lane| lane != inbound.id());
+        self.shared.bells.remove(&inbound.lane.bell);
+        inbound.lane.finished.store(true, SeqCst);
+        self.shared.service_bell.ring();
+        self.ended += 1;
+        inbound
+    }
+
+    #[inline]
+    fn take_batch(&mut self, index: usize) -> Result<Option<Batch>> {
+        let inbound = &mut self.lanes[index];
+        let Some(mut arrival) = inbound
+            .ahead
+            .pop_front()
+            .or_else(|| inbound.read(&mut self.manifest))
+        else {
+            return Ok(None);
+        };
+        if self.devices.has_work_for(&arrival) {
+            let later = self.lanes.iter().flat_map(|lane| &lane.ahead);
+            let ready = self
+                .devices
+                .make_ready(&mut arrival, later.map(Arrival::uploaded_bytes).sum());
+            if !matches!(ready, Ok(true)) {
+                arrival.set_read_ahead(true, &self.shared);
+                self.lanes[index].ahead.push_front(arrival);
+                return ready.map(|_| None);
+            }
+        }
+        arrival.set_read_ahead(false, &self.shared);
+        let inbound = &mut self.lanes[index];
+        let opened = self.devices.open(&mut arrival, inbound.id());
+        if arrival.manifest.capacity() <= KEPT_CAPACITY {
+            self.manifest = std::mem::take(&mut arrival.manifest);
+        }
+        match opened {
+            Ok(batch) => {
+                inbound.count_delivery();
+                self.stats.count(&batch);
+                self.shared.batches.store(self.stats.batches, Relaxed);
+                Ok(Some(batch))
+            }
+            Err(error) => {
+                inbound.fail(error);
+                for mut later in inbound.ahead.drain(..) {
+                    later.set_read_ahead(false, &self.shared);
+                }
+                Ok(None)
+            }
+        }
+    }
+
+    /// Starts the uploads of the batches that are likely to be received next.
+    fn upload_ahead(&mut self) {
+        let (mut started, mut candidates) = (0, Vec::new());
+        let lanes = self.lanes.len();
+        for (index, inbound) in self.lanes.iter_mut().enumerate() {
+            while inbound.ahead.len() < AHEAD_PER_LANE
+                && let Some(mut arrival) = inbound.read(&mut self.manifest)
+            {
+                arrival.set_read_ahead(true, &self.shared);
+                inbound.ahead.push_back(arrival);
+            }
+            let turn = (index + lanes - self.turn % lanes) % lanes;
+            for (depth, arrival) in inbound.ahead.iter().enumerate() {
+                match arrival.is_started() {
+                    true => started += 1,
+                    false => candidates.push((arrival.ticket(), depth, turn, index)),
+                }
+            }
+        }
+        candidates.sort_unstable();
+        for (_, depth, _, index) in candidates
+            .into_iter()
+            .take(UPLOADS_AHEAD.saturating_sub(started))
+        {
+            // A failure is met again, and reported, when the batch is due.
+            if !matches!(
+                self.devices
+                    .start(&mut self.lanes[index].ahead[depth], None),
+                Ok(true)
+            ) {
+                break;
+            }
+        }
+    }
+
+    /// Leaves the descriptor readable exactly if a receive would find something.
+    fn update_descriptor(&mut self) {
+        let _ = self.shared.bells.wait(Some(Duration::ZERO));
+        self.set_asleep(true);
+        let has_event =
+            |lane: &Inbound| lane.ring_has_batch() || !lane.ahead.is_empty() || lane.is_over();
+        if self.shared.has_new_lanes()
+            || !self.joined.is_empty()
+            || self.shared.gate.needs_fence()
+            || self.lanes.iter().any(has_event)
+            || (self.lanes.is_empty() && self.expected.is_some_and(|lanes| self.ended >= lanes))
+        {
+            self.shared.receiver_bell.ring();
+        }
+    }
+}
+
+impl Sleeper for Receiver {
+    fn waiter(&mut self) -> &mut Waiter {
+        &mut self.waiter
+    }
+
+    fn set_asleep(&mut self, asleep: bool) {
+        self.shared.gate.set_receiver_asleep(asleep);
+        for inbound in &self.lanes {
+            match asleep {
+                true => inbound.lane.page.receiver_asleep.raise(reason::ANY),
+                false => inbound.lane.page.receiver_asleep.lower(),
+            }
+        }
+    }
+
+    fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken> {
+        let poll = self.devices.has_pending_fences().then_some(FENCE_POLL);
+        self.shared.bells.wait(sooner(timeout, poll))
+    }
+}

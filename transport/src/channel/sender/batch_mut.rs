@@ -1,0 +1,170 @@
+//! A batch while it is being written.
+
+use super::Sender;
+use crate::arena::{Block, Made, Strided, TensorMut};
+use crate::batch::{Element, Layout, Map, Value};
+use crate::channel::Batch;
+use crate::channel::wait::Wait;
+use crate::device::{Device, Stream};
+use crate::error::{Result, bail, error};
+use std::fmt;
+
+/// A batch to fill and send. Dropping it sends nothing and frees its tensors.
+///
+/// It starts as an empty map. [`tensor`](Self::tensor) adds a field and lends its elements. To fill
+/// several tensors at once, or to nest them, [`reserve`](Self::reserve) each and then
+/// [`insert`](Self::insert) it.
+#[must_use = "a batch is sent only by `send`"]
+pub struct BatchMut<'a> {
+    /// Absent for a batch in ordinary memory.
+    sender: Option<&'a mut Sender>,
+    value: Value<TensorMut>,
+    wait: Wait,
+    ticket: u64,
+}
+
+impl<'a> BatchMut<'a> {
+    #[inline]
+    pub(super) fn new(sender: Option<&'a mut Sender>, wait: Wait) -> Self {
+        Self {
+            sender,
+            value: Value::Map(Map::new()),
+            wait,
+            ticket: 0,
+        }
+    }
+
+    /// Adds a field, and returns its elements to fill. They start with arbitrary values.
+    #[inline]
+    pub fn tensor<T: Element>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+    ) -> Result<&mut [T]> {
+        self.add(name, Layout::of::<T>(shape)?)?.as_mut_slice()
+    }
+
+    /// Adds a field that is a copy of `elements`.
+    pub fn copy<T: Element>(
+        &mut self,
+        name: &str,
+        shape: impl AsRef<[usize]>,
+        elements: &[T],
+    ) -> Result<()> {
+        self.copy_strided(name, &Strided::from_slice(elements, shape)?)
+    }
+
+    /// Adds a field that is a copy, in C order, of a strided view.
+    pub fn copy_strided(&mut self, name: &str, source: &Strided<'_>) -> Result<()> {
+        self.add(name, source.layout().clone())?.copy_from(source)
+    }
+
+    #[inline]
+    fn add(&mut self, name: &str, layout: Layout) -> Result<&mut TensorMut> {
+        let tensor = self.reserve(layout)?;
+        match self.fields()?.insert(name, tensor)? {
+            Value::Tensor(tensor) => Ok(tensor),
+            other => Err(error!(
+                InvalidInput,
+                "field {name:?} is a {}",
+                other.kind_name()
+            )),
+        }
+    }
+
+    #[inline]
+    fn fields(&mut self) -> Result<&mut Map<TensorMut>> {
+        match &mut self.value {
+            Value::Map(map) => Ok(map),
+            other => bail!(
+                InvalidInput,
+                "a batch that is a {} has no fields",
+                other.kind_name()
+            ),
+        }
+    }
+
+    /// Reserves a tensor that is not part of the batch yet.
+    #[inline]
+    pub fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
+        if let Some(sender) = &mut self.sender {
+            return sender.reserve(layout, self.wait);
+        }
+        let block = (!layout.is_empty()).then(|| Block::on_heap(layout.byte_len()));
+        Ok(TensorMut::new(layout, block.transpose()?, Made::OnHost))
+    }
+
+    /// Reserves a tensor on a device; see [`Sender::reserve_on`].
+    pub fn reserve_on(
+        &mut self,
+        device: &Device,
+        layout: Layout,
+        stream: Stream,
+    ) -> Result<TensorMut> {
+        match &mut self.sender {
+            Some(sender) => sender.reserve_on(device, layout, stream, self.wait),
+            None if device.is_cpu() => self.reserve(layout),
+            None => bail!(
+                Unsupported,
+                "a tensor on {device} needs a channel: give the loader a device or a worker"
+            ),
+        }
+    }
+
+    /// Adds a field of any kind. A name can be used once.
+    #[inline]
+    pub fn insert(&mut self, name: &str, value: impl Into<Value<TensorMut>>) -> Result<()> {
+        self.fields()?.insert(name, value).map(drop)
+    }
+
+    /// Replaces the whole batch, which need not be a map.
+    pub fn set(&mut self, value: impl Into<Value<TensorMut>>) {
+        self.value = value.into();
+    }
+
+    /// What has been added so far.
+    pub fn value_mut(&mut self) -> &mut Value<TensorMut> {
+        &mut self.value
+    }
+
+    /// Sends the batch. From here on it arrives even if this process is killed.
+    #[inline]
+    pub fn send(mut self) -> Result<()> {
+        match self.sender {
+            Some(sender) => sender.send_ticket(&mut self.value, self.ticket, self.wait),
+            None => bail!(InvalidInput, "this batch has no channel to be sent on"),
+        }
+    }
+
+    #[doc(hidden)]
+    pub fn set_ticket(&mut self, ticket: u64) {
+        self.ticket = ticket;
+    }
+
+    #[doc(hidden)]
+    pub fn into_value(self) -> Value<TensorMut> {
+        self.value
+    }
+
+    /// A batch in ordinary memory, for a loader that has no workers.
+    #[doc(hidden)]
+    pub fn private() -> Self {
+        Self::new(None, Wait::Forever)
+    }
+
+    /// Finishes a [`private`](Self::private) batch.
+    #[doc(hidden)]
+    pub fn into_batch(self) -> Result<Batch> {
+        self.value.for_each_ragged(|ragged| ragged.validate())?;
+        Ok(Batch::local(
+            self.value.try_map(TensorMut::freeze)?,
+            self.ticket,
+        ))
+    }
+}
+
+impl fmt::Debug for BatchMut<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("BatchMut").field(&self.value).finish()
+    }
+}

@@ -1,0 +1,208 @@
+//! Asking for arenas, and taking them up.
+
+use super::Sender;
+use super::loans::{ImportMark, Mapped, Memory};
+use crate::arena::{Accelerator, Block, SMALL_ALIGN};
+use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Request, Source};
+use crate::channel::lane::{SLOTS, reason};
+use crate::channel::pool::find_in_process;
+use crate::channel::wait::Wait;
+use crate::device::Stream;
+use crate::error::{Error, Result, bail, error};
+use crate::os::{Handle, Segment};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+/// A refusal that nobody came back for within this time may no longer be true.
+const REFUSAL_LIFE: Duration = Duration::from_secs(1);
+
+/// An ask that the receiver has not met yet.
+pub(super) struct Asking {
+    ask: Ask,
+    refusal: Option<Error>,
+    last_tried: Instant,
+}
+
+impl Sender {
+    /// A block of at least `bytes`, from the arenas on loan or from one more.
+    #[inline]
+    pub(super) fn allocate(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<Block> {
+        let len = bytes.next_multiple_of(class.align());
+        if let Some(asking) = &self.asking
+            && asking.last_tried.elapsed() > REFUSAL_LIFE
+        {
+            self.asking = None;
+        }
+        let block = self.wait_for(reason::MEMORY, wait, |sender| {
+            sender.line.check_open()?;
+            match sender.loans.allocate(class, len) {
+                Some(block) => {
+                    if sender
+                        .asking
+                        .take_if(|asking| asking.ask.class == class)
+                        .is_some()
+                    {
+                        sender.line.request(&Request::Cancel);
+                    }
+                    Ok(Some(block))
+                }
+                None => sender.ask(class, len).map(|()| None),
+            }
+        })?;
+        block.ok_or_else(|| error!(Timeout, "no room for {bytes} bytes came free in time"))
+    }
+
+    #[cold]
+    fn ask(&mut self, class: Class, bytes: usize) -> Result<()> {
+        let same = |asking: &&mut Asking| (asking.ask.class, asking.ask.bytes) == (class, bytes);
+        if let Some(asking) = self.asking.as_mut().filter(same) {
+            asking.last_tried = Instant::now();
+            let refusal = asking.refusal.take();
+            return refusal.map_or(Ok(()), |refusal| {
+                self.asking = None;
+                Err(refusal)
+            });
+        }
+        self.acknowledge();
+        self.asks += 1;
+        let ask = Ask {
+            id: self.asks,
+            class,
+            bytes,
+            holding: self.loans.unsent(class.is_device()),
+        };
+        self.line.request(&Request::Ask(ask));
+        self.asking = Some(Asking {
+            ask,
+            refusal: None,
+            last_tried: Instant::now(),
+        });
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn heed(&mut self, notice: Notice) -> Result<()> {
+        match notice {
+            Notice::Forget { slot } => self.loans.forget(slot),
+            Notice::Refuse { ask, cause } => self.answer(ask, Some(cause.into())),
+            Notice::Lend(lend) if lend.slot >= SLOTS || lend.len % SMALL_ALIGN != 0 => {
+                bail!(
+                    Protocol,
+                    "the receiver lent {} bytes in slot {}",
+                    lend.len,
+                    lend.slot
+                )
+            }
+            Notice::Lend(lend) => {
+                let cause = self.take_up(&lend).err();
+                if let Some(cause) = &cause {
+                    tracing::debug!(%cause, lend.len, "rejecting an arena");
+                    let (arena, cause) = (lend.arena, cause.into());
+                    self.line.request(&Request::Reject { arena, cause });
+                }
+                self.answer(lend.ask, cause.filter(|_| !lend.has_fallback));
+            }
+        }
+        Ok(())
+    }
+
+    fn answer(&mut self, ask: u64, refusal: Option<Error>) {
+        if let Some(asking) = self.asking.as_mut().filter(|asking| asking.ask.id == ask) {
+            asking.refusal = refusal;
+            self.asking.take_if(|asking| asking.refusal.is_none());
+        }
+    }
+
+    fn take_up(&mut self, lend: &Lend) -> Result<()> {
+        let handle =
+            matches!(lend.source, Source::Descriptor { .. }).then(|| self.line.take_handle());
+        let known = self.loans.prepare_slot(lend);
+        let page = self.line.page.clone();
+        // Marked before the claim: once the claim can succeed, the receiver must see the mark.
+        let mark =
+            (lend.class.is_device() && known.is_none()).then(|| ImportMark::set(&page, lend));
+        // This claim keeps the arena from being recalled before the block that we asked for is in it.
+        if !page.loans[lend.slot].claim(lend.number, SMALL_ALIGN) {
+            return Ok(());
+        }
+        let mapped = known.map_or_else(|| self.open(lend, handle, mark).map(Arc::new), Ok);
+        let begun = mapped.and_then(|mapped| self.loans.begin(lend, mapped, &page));
+        match begun {
+            Ok(()) => self.unacknowledged.push((lend.slot, lend.arena)),
+            Err(_) => page.loans[lend.slot].unclaim(SMALL_ALIGN),
+        }
+        begun
+    }
+
+    fn open(
+        &mut self,
+        lend: &Lend,
+        handle: Option<Result<Handle>>,
+        mark: Option<ImportMark>,
+    ) -> Result<Mapped> {
+        let on_host = |segment: Segment, reserved: bool| -> Result<Memory> {
+            if !reserved {
+                segment.reserve()?;
+            }
+            let mapping = segment.map()?;
+            mapping.prefault(0..mapping.len());
+            Ok(Memory::Host(mapping))
+        };
+        let memory = match (&lend.source, handle, mark) {
+            (Source::Name(name), _, None) => on_host(Segment::take_named(name, lend.len)?, false)?,
+            (Source::Descriptor { reserved }, Some(handle), None) => {
+                on_host(Segment::from_handle(handle?, lend.len)?, *reserved)?
+            }
+            (_, _, Some(mark)) => self.open_on_device(lend, mark)?,
+            _ => bail!(
+                Protocol,
+                "the receiver lent an arena that this sender has not got"
+            ),
+        };
+        Ok(Mapped {
+            arena: lend.arena,
+            len: lend.len,
+            memory,
+        })
+    }
+
+    fn open_on_device(&self, lend: &Lend, mark: ImportMark) -> Result<Memory> {
+        let Some(gpu) = self.devices.find(lend.class) else {
+            bail!(
+                Protocol,
+                "the receiver lent an arena on a device that was not asked for"
+            );
+        };
+        let memory = match &lend.source {
+            Source::Ipc { handle, nonce } => {
+                let memory = gpu.import(&bytemuck::cast(*handle), lend.len.saturating_add(8))?;
+                let (mut read, place) = ([0; 8], memory.address().wrapping_add(lend.len as u64));
+                gpu.download(&mut read, place, Stream::default())?;
+                if u64::from_ne_bytes(read) != *nonce {
+                    bail!(
+                        Unsupported,
+                        "the driver opened the IPC handle, but its memory does not hold what the receiver wrote"
+                    );
+                }
+                Arc::new(memory)
+            }
+            _ => find_in_process(lend.arena)
+                .filter(|memory| memory.len() >= lend.len)
+                .ok_or_else(|| error!(Protocol, "the receiver lent a device arena that is gone"))?,
+        };
+        Ok(Memory::Device {
+            memory,
+            accelerator: Accelerator::cuda(gpu.clone()),
+            _import: mark,
+        })
+    }
+
+    /// Confirms the arenas just taken up, which lets the receiver recall them when they are empty.
+    #[cold]
+    pub(super) fn acknowledge(&mut self) {
+        for (slot, arena) in std::mem::take(&mut self.unacknowledged) {
+            self.line.request(&Request::Acknowledge { arena });
+            self.line.page.loans[slot].unclaim(SMALL_ALIGN);
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The sender's end of a lane: the link and the two rings.
+
+use super::options::next_handle;
+use crate::channel::lane::protocol::{self, MAX_FRAME, Request, Terms};
+use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::os::{Bell, Handle, Link, Received};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+pub(super) struct Line {
+    pub link: Arc<Link>,
+    pub page: Arc<SharedPage>,
+    pub terms: Terms,
+    receiver_bell: Bell,
+    batches: Producer,
+    returns: Consumer,
+    posted: u64,
+    /// The receiver's count when last read.
+    delivered: u64,
+    handles: VecDeque<Result<Handle>>,
+    /// Requests for which the link had no room, because the receiver is stopped.
+    unsent: VecDeque<Vec<u8>>,
+    link_closed: bool,
+    fault: Option<Error>,
+}
+
+impl Line {
+    pub(super) fn new(link: Link, page: SharedPage, receiver_bell: Bell, terms: Terms) -> Self {
+        Self {
+            link: Arc::new(link),
+            page: Arc::new(page),
+            terms,
+            receiver_bell,
+            batches: Producer::default(),
+            returns: Consumer::default(),
+            posted: 0,
+            delivered: 0,
+            handles: VecDeque::new(),
+            unsent: VecDeque::new(),
+            link_closed: false,
+            fault: None,
+        }
+    }
+
+    /// Fails if the lane is known to have ended. This makes no system call.
+    #[inline]
+    pub(super) fn check_open(&self) -> Result<()> {
+        if let Some(fault) = &self.fault {
+            return Err(fault.clone());
+        }
+        if self.page.status.receiver_done.is_set() {
+            bail!(Closed, "the receiver has closed this lane");
+        }
+        if self.link_closed {
+            bail!(PeerDied, "the receiver has died");
+        }
+        Ok(())
+    }
+
+    /// Ends the lane for good, after the receiver broke the protocol.
+    #[cold]
+    pub(super) fn fail(&mut self, error: Error) -> Error {
+        self.link.shut_down();
+        self.fault.get_or_insert(error).clone()
+    }
+
+    #[inline]
+    pub(super) fn is_broken(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    /// Whether one more batch may be in flight, and the ring can take its manifest.
+    #[inline]
+    pub(super) fn has_room(&mut self) -> Result<bool> {
+        self.check_open()?;
+        if self.posted.saturating_sub(self.delivered) >= self.terms.in_flight {
+            self.delivered = self.page.delivered.batches.load(Acquire);
+        }
+        Ok(
+            self.posted.saturating_sub(self.delivered) < self.terms.in_flight
+                && self.batches.has_room(self.page.batch_ring(), MAX_FRAME)?,
+        )
+    }
+
+    /// Publishes a batch, after [`has_room`](Self::has_room).
+    #[inline]
+    pub(super) fn post(&mut self, frame: &[u8], is_spill: bool) -> Result<()> {
+        if !self.batches.push(self.page.batch_ring(), frame, is_spill)? {
+            return Err(error!(
+                Protocol,
+                "the lane's ring has lost the room that it had"
+            ));
+        }
+        self.posted += 1;
+        self.page.posted.batches.store(self.posted, Release);
+        if self.page.receiver_asleep.claim_wake(reason::ANY) {
+            self.receiver_bell.ring();
+        }
+        Ok(())
+    }
+
+    /// Adds to `message` what the return ring has of it. True once it is whole.
+    #[inline]
+    pub(super) fn read_return(&mut self, message: &mut Vec<u8>) -> Result<bool> {
+        while let Some(continues) = self.returns.pop(self.page.return_ring(), message)? {
+            if !continues {
+                return Ok(true);
+            }
+        }
+        if self.page.status.backlog.take() {
+            self.request(&Request::Flush);
+        } else if self.has_unsent() {
+            self.flush_requests();
+        }
+        Ok(false)
+    }
+
+    pub(super) fn request(&mut self, request: &Request) {
+        self.unsent.push_back(protocol::frame(request));
+        self.flush_requests();
+    }
+
+    fn flush_requests(&mut self) {
+        while let Some(frame) = self.unsent.front() {
+            match self.link.send(frame, &[]) {
+                Ok(()) => {}
+                Err(error) if error.kind() == ErrorKind::PeerDied => self.link_closed = true,
+                Err(_) => return,
+            }
+            self.unsent.pop_front();
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_unsent(&self) -> bool {
+        !self.unsent.is_empty()
+    }
+
+    /// Empties the link of wake-ups, keeps its descriptors, and notes its end.
+    pub(super) fn read_link(&mut self) {
+        let mut bytes = [0; 256];
+        match self.link.receive(&mut bytes, &mut self.handles) {
+            Received::Closed => self.link_closed = true,
+            Received::Bytes(_) | Received::Nothing => {}
+        }
+    }
+
+    /// The descriptor that a loan refers to. It was sent before the loan was.
+    pub(super) fn take_handle(&mut self) -> Result<Handle> {
+        let mut bytes = [0; 256];
+        while self.handles.is_empty()
+            && let Received::Bytes(_) = self.link.receive(&mut bytes, &mut self.handles)
+        {}
+        next_handle(&mut self.handles)
+    }
+}

@@ -1,0 +1,254 @@
+//! The sending end of a lane.
+
+mod batch_mut;
+mod borrow;
+mod devices;
+mod line;
+mod loans;
+mod options;
+mod post;
+mod waiting;
+
+pub use batch_mut::BatchMut;
+pub use options::SenderOptions;
+
+use super::lane::protocol::Class;
+use super::lane::reason;
+use super::wait::{Interrupter, Wait, Waiter};
+use crate::arena::{Made, TensorMut};
+use crate::batch::{Layout, Value};
+use crate::error::{Result, error};
+use crate::os::{self, Exposed, Link, Origin};
+use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Instant;
+
+/// Writes batches into arenas that its receiver lends it.
+///
+/// Dropping it ends the lane in good order; what was sent still arrives. Once the receiver is gone,
+/// calls fail with [`Closed`](crate::ErrorKind::Closed) or [`PeerDied`](crate::ErrorKind::PeerDied).
+///
+/// For an event loop it has a descriptor, which becomes readable when a call that would have had to
+/// wait is worth repeating.
+pub struct Sender {
+    origin: Origin,
+    line: line::Line,
+    loans: loans::Loans,
+    devices: devices::Devices,
+    asking: Option<borrow::Asking>,
+    asks: u64,
+    /// The slot and id of each arena just taken up.
+    unacknowledged: Vec<(usize, u64)>,
+    messages: VecDeque<Vec<u8>>,
+    /// The part of a message on the return ring that has been read.
+    incoming: Vec<u8>,
+    manifest: Vec<u8>,
+    waiter: Waiter,
+    waiting_for: u32,
+    /// Whether user code has the descriptor.
+    polled: AtomicBool,
+    link_read_at: Instant,
+    in_good_order: bool,
+}
+
+impl Sender {
+    /// Connects to the channel `name`, waiting up to 30 seconds for its receiver to bind it.
+    /// [`SenderOptions`] has the choices.
+    pub fn connect(name: &str) -> Result<Self> {
+        SenderOptions::new().connect(name)
+    }
+
+    fn new(line: line::Line, waiter: Waiter) -> Self {
+        Self {
+            origin: Origin::here(),
+            line,
+            loans: loans::Loans::new(),
+            devices: devices::Devices::default(),
+            asking: None,
+            asks: 0,
+            unacknowledged: Vec::new(),
+            messages: VecDeque::new(),
+            incoming: Vec::new(),
+            manifest: Vec::new(),
+            waiter,
+            waiting_for: 0,
+            polled: false.into(),
+            link_read_at: Instant::now(),
+            in_good_order: true,
+        }
+    }
+
+    /// Starts a batch, once there is room for one more in flight.
+    #[inline]
+    pub fn batch(&mut self) -> Result<BatchMut<'_>> {
+        self.batch_within(Wait::Forever)
+    }
+
+    /// Starts a batch if there is room for one more in flight.
+    ///
+    /// Its tensors may still wait for memory: briefly while the pool grows, and longer only at a
+    /// memory limit. `batch_within(Wait::Never)` does not wait even then.
+    pub fn try_batch(&mut self) -> Result<Option<BatchMut<'_>>> {
+        let has_room = self.wait_for_room(Wait::Never)?;
+        Ok(has_room.then(|| BatchMut::new(Some(self), Wait::Forever)))
+    }
+
+    /// Starts a batch whose every wait, up to and including its send, ends as `wait` says.
+    #[inline]
+    pub fn batch_within(&mut self, wait: impl Into<Wait>) -> Result<BatchMut<'_>> {
+        let wait = wait.into();
+        self.require_room(wait)?;
+        Ok(BatchMut::new(Some(self), wait))
+    }
+
+    /// Reserves a host tensor, to be filled and then sent as part of any value.
+    #[inline]
+    pub fn reserve(&mut self, layout: Layout, wait: impl Into<Wait>) -> Result<TensorMut> {
+        let block = match layout.byte_len() {
+            0 => None,
+            bytes => Some(self.allocate(Class::for_host(bytes), bytes, wait.into())?),
+        };
+        Ok(TensorMut::new(layout, block, Made::OnHost))
+    }
+
+    /// Sends a value as one batch, once there is room for one more in flight.
+    pub fn send(&mut self, value: impl Into<Value<TensorMut>>) -> Result<()> {
+        self.send_within(&mut value.into(), Wait::Forever)
+    }
+
+    /// Sends a value as one batch, and leaves [`Value::None`] in its place. After an error the value
+    /// is still there, and can be sent again.
+    pub fn send_within(
+        &mut self,
+        value: &mut Value<TensorMut>,
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        self.send_ticket(value, 0, wait)
+    }
+
+    /// As `send_within`, with a number that the batch carries. Lower ones are uploaded first.
+    #[doc(hidden)]
+    #[inline]
+    pub fn send_ticket(
+        &mut self,
+        value: &mut Value<TensorMut>,
+        ticket: u64,
+        wait: impl Into<Wait>,
+    ) -> Result<()> {
+        let wait = wait.into();
+        self.require_room(wait)?;
+        self.post(value, ticket, wait)
+    }
+
+    #[inline]
+    fn wait_for_room(&mut self, wait: Wait) -> Result<bool> {
+        self.origin.check()?;
+        if self.line.has_room()? {
+            return Ok(true);
+        }
+        let attempt = |sender: &mut Self| Ok(sender.line.has_room()?.then_some(()));
+        Ok(self
+            .wait_for(reason::ROOM_IN_FLIGHT, wait, attempt)?
+            .is_some())
+    }
+
+    #[inline]
+    fn require_room(&mut self, wait: Wait) -> Result<()> {
+        match self.wait_for_room(wait)? {
+            true => Ok(()),
+            false => Err(error!(
+                Timeout,
+                "the receiver took none of the batches in flight in time (the limit is {})",
+                self.line.terms.in_flight
+            )),
+        }
+    }
+
+    /// The next message from [`Receiver::send_message`](crate::Receiver::send_message).
+    pub fn recv_message(&mut self, wait: impl Into<Wait>) -> Result<Vec<u8>> {
+        self.next_message(wait.into())?
+            .ok_or_else(|| error!(Timeout, "no message came in time"))
+    }
+
+    /// The next message, if one has come.
+    pub fn try_recv_message(&mut self) -> Result<Option<Vec<u8>>> {
+        self.next_message(Wait::Never)
+    }
+
+    fn next_message(&mut self, wait: Wait) -> Result<Option<Vec<u8>>> {
+        self.wait_for(reason::MESSAGE, wait, |sender| {
+            Ok(sender.messages.pop_front())
+        })
+    }
+
+    /// A handle that ends this sender's waits.
+    pub fn interrupter(&self) -> Interrupter {
+        self.waiter.interrupter()
+    }
+
+    /// Ends the lane so that the receiver reports it as lost, as it does when a panic drops the sender.
+    pub fn abandon(mut self) {
+        self.in_good_order = false;
+    }
+
+    #[doc(hidden)]
+    pub fn watch(&self) -> Result<ReceiverWatch> {
+        self.origin.check()?;
+        Ok(ReceiverWatch(self.line.link.clone()))
+    }
+
+    /// The descriptor or handle, for bindings.
+    #[doc(hidden)]
+    pub fn raw_descriptor(&self) -> i64 {
+        self.pollable().raw()
+    }
+
+    fn pollable(&self) -> Exposed<'_> {
+        self.polled.store(true, Relaxed);
+        if self.origin.is_here() {
+            self.line.page.sender_asleep.raise(reason::ANY);
+        }
+        self.line.link.expose()
+    }
+}
+
+os::impl_pollable!(Sender);
+
+impl Drop for Sender {
+    fn drop(&mut self) {
+        if !self.origin.is_here() {
+            return;
+        }
+        let is_writing = self.loans.unsent(false) + self.loans.unsent(true) > 0;
+        // Device arenas are closed before the receiver can learn of the end and free them.
+        self.loans = loans::Loans::new();
+        let status = &self.line.page.status;
+        if !is_writing {
+            status.handed_back.set();
+        }
+        if self.in_good_order && !std::thread::panicking() {
+            status.sender_done.set();
+        }
+        self.line.link.shut_down();
+    }
+}
+
+impl fmt::Debug for Sender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sender").finish_non_exhaustive()
+    }
+}
+
+/// Lets a worker's watchdog thread learn that the lane has ended.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct ReceiverWatch(Arc<Link>);
+
+impl ReceiverWatch {
+    /// Blocks until the receiver has closed or died, or the sender has been dropped.
+    pub fn wait(&self) {
+        self.0.wait_for_end();
+    }
+}

@@ -1,0 +1,166 @@
+//! Turning a value into a manifest on the ring.
+
+use super::Sender;
+use crate::arena::{Made, TensorMut};
+use crate::batch::Value;
+use crate::batch::manifest::{self, BlockRef, Header, Place};
+use crate::channel::lane::protocol::{Class, MAX_FRAME, MAX_SHARED_BLOCK, Spill};
+use crate::channel::wait::Wait;
+use crate::device::{Gpu, Stream};
+use crate::error::Result;
+use std::sync::Arc;
+
+/// A manifest buffer that has grown past this is not kept for the next batch.
+const KEPT_CAPACITY: usize = 1 << 20;
+
+/// What a walk over a batch has found.
+#[derive(Default)]
+struct Survey {
+    header: Header,
+    /// The block to which the next small tensor may be added.
+    open_block: usize,
+    /// The streams that may still be writing.
+    streams: Vec<(Arc<Gpu>, Stream)>,
+    /// Whether some tensor lies outside the lent arenas.
+    has_strays: bool,
+}
+
+impl Sender {
+    /// Sends a value for which there is room in flight. It is emptied only on success.
+    pub(super) fn post(
+        &mut self,
+        value: &mut Value<TensorMut>,
+        ticket: u64,
+        wait: Wait,
+    ) -> Result<()> {
+        let mut bytes = std::mem::take(&mut self.manifest);
+        let mut survey = self.describe(value, &mut bytes)?;
+        if survey.has_strays {
+            self.fetch_strays(value, wait)?;
+            survey = self.describe(value, &mut bytes)?;
+        }
+        // The receiver uses device tensors at once, with no event between the processes.
+        for (gpu, stream) in &survey.streams {
+            gpu.synchronize(*stream)?;
+        }
+        survey.header.ticket = ticket;
+        manifest::finish(&survey.header, &mut bytes)?;
+        if bytes.len() <= MAX_FRAME {
+            self.line.post(&bytes, false)?;
+        } else {
+            self.post_in_block(&bytes, wait)?;
+        }
+        if bytes.capacity() <= KEPT_CAPACITY {
+            self.manifest = bytes;
+        }
+        std::mem::take(value).try_for_each_tensor_mut(|tensor| {
+            if let Some(block) = tensor.take_block() {
+                self.loans.hand_over(block);
+            }
+            Ok(())
+        })
+    }
+
+    #[inline]
+    fn describe(&self, value: &Value<TensorMut>, bytes: &mut Vec<u8>) -> Result<Survey> {
+        let mut survey = Survey::default();
+        bytes.clear();
+        manifest::encode_tree(value, bytes, |tensor| Ok(self.place(tensor, &mut survey)))?;
+        Ok(survey)
+    }
+
+    #[inline]
+    fn place(&self, tensor: &TensorMut, survey: &mut Survey) -> Place {
+        let origin = match tensor.made() {
+            Made::OnHost => 0,
+            Made::OnDevice(gpu, stream) => {
+                let known = |(g, s): &(Arc<Gpu>, Stream)| Arc::ptr_eq(g, gpu) && s == stream;
+                if !survey.streams.iter().any(known) {
+                    survey.streams.push((gpu.clone(), *stream));
+                }
+                origin_of(gpu, &mut survey.header)
+            }
+            Made::Downloaded(gpu) => {
+                self.devices
+                    .why_no_ipc(gpu)
+                    .clone_into(&mut survey.header.note);
+                origin_of(gpu, &mut survey.header)
+            }
+        };
+        let Some(block) = tensor.block() else {
+            return Place::Empty { origin };
+        };
+        let slot = self.loans.slot_of(block);
+        survey.has_strays |= slot.is_none();
+        let (slot, span) = (slot.unwrap_or(0) as u32, block.span());
+        let (offset, len) = (span.offset as u64, span.len as u64);
+        let blocks = &mut survey.header.blocks;
+        // Neighbours travel as one block: one release, one fence, one copy to a device.
+        if let Some(open) = blocks.get_mut(survey.open_block)
+            && (open.slot, open.origin, open.offset + open.len) == (slot, origin, offset)
+            && open.len + len <= MAX_SHARED_BLOCK as u64
+        {
+            open.len += len;
+            let (index, offset) = (survey.open_block as u32, offset - open.offset);
+            return Place::Block { index, offset };
+        }
+        let index = blocks.len();
+        blocks.push(BlockRef {
+            slot,
+            origin,
+            offset,
+            len,
+        });
+        if Class::for_host(span.len) == Class::Small {
+            survey.open_block = index;
+        }
+        Place::Block {
+            index: index as u32,
+            offset: 0,
+        }
+    }
+
+    /// Moves into lent host arenas the tensors that lie on a device without IPC, or that another
+    /// sender reserved.
+    #[cold]
+    fn fetch_strays(&mut self, value: &mut Value<TensorMut>, wait: Wait) -> Result<()> {
+        value.try_for_each_tensor_mut(|tensor| match tensor.block() {
+            Some(block) if self.loans.slot_of(block).is_none() => {
+                let bytes = tensor.layout().byte_len();
+                tensor.move_into(self.allocate(Class::for_host(bytes), bytes, wait)?)
+            }
+            _ => Ok(()),
+        })?;
+        // Offsets that were on a device can be checked only now.
+        value.for_each_ragged(|ragged| ragged.validate())
+    }
+
+    /// Sends a manifest that is too long for the ring.
+    #[cold]
+    fn post_in_block(&mut self, manifest: &[u8], wait: Wait) -> Result<()> {
+        let layout = crate::Layout::of::<u8>([manifest.len()])?;
+        let mut carrier = self.reserve(layout, wait)?;
+        carrier.as_bytes_mut()?.copy_from_slice(manifest);
+        if let Some(block) = carrier.take_block() {
+            let spill = Spill {
+                slot: self.loans.slot_of(&block).unwrap_or(0) as u32,
+                manifest_len: manifest.len() as u32,
+                offset: block.span().offset as u64,
+                len: block.span().len as u64,
+            };
+            self.line.post(bytemuck::bytes_of(&spill), true)?;
+            self.loans.hand_over(block);
+        }
+        Ok(())
+    }
+}
+
+/// The number by which a manifest refers to a device.
+fn origin_of(gpu: &Gpu, header: &mut Header) -> u32 {
+    let known = header.devices.iter().position(|&uuid| uuid == gpu.uuid());
+    let index = known.unwrap_or_else(|| {
+        header.devices.push(gpu.uuid());
+        header.devices.len() - 1
+    });
+    index as u32 + 1
+}

@@ -1,0 +1,120 @@
+//! How a sender waits, and reads its return ring meanwhile.
+
+use super::Sender;
+use crate::channel::lane::protocol::{self, Release, tag};
+use crate::channel::lane::reason;
+use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
+use crate::error::{Result, bail};
+use crate::os::{self, Woken};
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// How often to look for what wakes nobody: a tensor dropped on another thread, room on the link,
+/// and, for a caller that never waits, the receiver's death.
+const RECHECK: Duration = Duration::from_millis(50);
+
+impl Sender {
+    /// Repeats `attempt` whenever the receiver has done something of the kind `reason`.
+    #[inline]
+    pub(super) fn wait_for<T>(
+        &mut self,
+        reason: u32,
+        wait: Wait,
+        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
+        self.origin.check()?;
+        let mut step = |sender: &mut Self| {
+            // Read first: what the receiver posted before it went away must still be seen.
+            let open = sender.line.check_open();
+            let outcome = sender.read_returns().and_then(|()| attempt(sender));
+            if !sender.unacknowledged.is_empty() {
+                sender.acknowledge();
+            }
+            match outcome {
+                Ok(None) => open.map(|()| None),
+                outcome => outcome,
+            }
+        };
+        if let Some(done) = step(self)? {
+            return Ok(Some(done));
+        }
+        self.waiting_for = reason;
+        if let Some(done) = keep_trying(self, wait, &mut step)? {
+            return Ok(Some(done));
+        }
+        let polled = self.polled.load(Relaxed);
+        if !polled && self.link_read_at.elapsed() < RECHECK {
+            return Ok(None);
+        }
+        self.link_read_at = Instant::now();
+        self.line.read_link();
+        if polled {
+            self.line.page.sender_asleep.raise(reason::ANY);
+        }
+        step(self)
+    }
+
+    #[inline]
+    fn read_returns(&mut self) -> Result<()> {
+        if self.line.is_broken() {
+            return Ok(());
+        }
+        self.read_all_returns()
+            .map_err(|error| self.line.fail(error))
+    }
+
+    #[inline]
+    fn read_all_returns(&mut self) -> Result<()> {
+        while self.line.read_return(&mut self.incoming)? {
+            match self.incoming.split_first() {
+                Some((&tag::RELEASE, _)) if self.incoming.len() == size_of::<Release>() => {
+                    self.loans
+                        .release(bytemuck::pod_read_unaligned(&self.incoming))?;
+                }
+                Some((&tag::MESSAGE, message)) => self.messages.push_back(message.to_vec()),
+                Some((&tag::NOTICE, notice)) => {
+                    let notice = protocol::decode(notice)?;
+                    self.heed(notice)?;
+                }
+                _ => bail!(
+                    Protocol,
+                    "the receiver sent {} bytes of no known kind",
+                    self.incoming.len()
+                ),
+            }
+            self.incoming.clear();
+            self.incoming.shrink_to(2 * protocol::MAX_FRAME);
+        }
+        Ok(())
+    }
+}
+
+impl Sleeper for Sender {
+    fn waiter(&mut self) -> &mut Waiter {
+        &mut self.waiter
+    }
+
+    fn set_asleep(&mut self, asleep: bool) {
+        let flag = &self.line.page.sender_asleep;
+        match (asleep, self.polled.load(Relaxed)) {
+            (_, true) => flag.raise(reason::ANY),
+            (true, false) => flag.raise(self.waiting_for),
+            (false, false) => flag.lower(),
+        }
+    }
+
+    fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken> {
+        let must_recheck = self.waiting_for == reason::MEMORY || self.line.has_unsent();
+        let timeout = sooner(timeout, must_recheck.then_some(RECHECK));
+        let mut ready = [false; 2];
+        let sources = [self.line.link.source(), self.waiter.bell().source()];
+        let woken = os::wait_any(&sources, timeout, |index| ready[index] = true)?;
+        if ready[0] {
+            self.line.read_link();
+        }
+        if ready[1] {
+            self.waiter.bell().clear();
+        }
+        Ok(woken)
+    }
+}

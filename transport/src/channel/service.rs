@@ -1,0 +1,177 @@
+//! The receiver's service thread. It accepts lanes, lends arenas and notices deaths while the
+//! application is busy. Batches do not pass through it.
+
+use super::lane::protocol::{self, Failure, FrameReader, Hello, Request, Terms, Welcome};
+use super::pool::{Lane, Pool, Shared};
+use super::wait::sooner;
+use crate::error::{Error, ErrorKind, Result};
+use crate::os::{self, Bell, Link, Listener, Received};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+/// The pause after the system has refused to accept or to wait.
+const BACK_OFF: Duration = Duration::from_millis(20);
+
+struct Connection {
+    link: Arc<Link>,
+    reader: FrameReader,
+    /// Absent until the handshake is done.
+    lane: Option<Arc<Lane>>,
+}
+
+pub(super) struct Service {
+    shared: Arc<Shared>,
+    listener: Listener,
+    terms: Terms,
+    connections: Vec<Connection>,
+    pool: Pool,
+    lanes_joined: u64,
+    /// Given up at the descriptor limit, so that a sender can be accepted and told why it is refused.
+    spare_descriptor: Option<Bell>,
+    accept_from: Instant,
+}
+
+impl Service {
+    pub(super) fn new(
+        shared: Arc<Shared>,
+        listener: Listener,
+        pool: Pool,
+        terms: Terms,
+    ) -> Result<Self> {
+        Ok(Self {
+            shared,
+            listener,
+            terms,
+            connections: Vec::new(),
+            pool,
+            lanes_joined: 0,
+            spare_descriptor: Some(Bell::new()?),
+            accept_from: Instant::now(),
+        })
+    }
+
+    pub(super) fn run(mut self) {
+        let mut patience = None;
+        while !self.shared.closing.load(Ordering::SeqCst) {
+            let connections = self.connections.len();
+            // From the back, so that removing a connection moves none that is still to come.
+            for index in self.wait(patience).into_iter().rev() {
+                match index.checked_sub(connections) {
+                    None => self.serve(index),
+                    Some(0) => self.shared.service_bell.clear(),
+                    Some(_) => self.accept(),
+                }
+            }
+            patience = self.pool.tend();
+        }
+        drop(self.listener);
+        for lane in self.connections.iter().filter_map(|c| c.lane.as_ref()) {
+            lane.close();
+        }
+        self.pool.close();
+    }
+
+    /// The indices of what is ready: the connections, then the bell, then the listener.
+    fn wait(&self, patience: Option<Duration>) -> Vec<usize> {
+        let mut sources: Vec<_> = self.connections.iter().map(|c| c.link.source()).collect();
+        sources.push(self.shared.service_bell.source());
+        let accepts = Instant::now() >= self.accept_from;
+        sources.extend(accepts.then(|| self.listener.source()));
+        let mut ready = Vec::new();
+        let timeout = sooner(patience, (!accepts).then_some(BACK_OFF));
+        if let Err(error) = os::wait_any(&sources, timeout, |index| ready.push(index)) {
+            tracing::warn!(%error, "the service thread cannot wait");
+            std::thread::sleep(BACK_OFF);
+            ready.extend(0..sources.len());
+        }
+        ready
+    }
+
+    fn accept(&mut self) {
+        match self.listener.accept() {
+            Ok(None) => {}
+            Ok(Some(link)) => match link.peer() {
+                Ok(_) => self.connections.push(Connection {
+                    link: Arc::new(link),
+                    reader: FrameReader::default(),
+                    lane: None,
+                }),
+                Err(error) => refuse(&link, &error),
+            },
+            Err(error) => {
+                tracing::warn!(%error, "a sender cannot be accepted");
+                if error.kind() != ErrorKind::ResourceLimit
+                    || self.spare_descriptor.take().is_none()
+                {
+                    self.accept_from = Instant::now() + BACK_OFF;
+                }
+            }
+        }
+    }
+
+    fn serve(&mut self, index: usize) {
+        let outcome = self.read(index);
+        if matches!(outcome, Ok(true)) {
+            return;
+        }
+        let connection = self.connections.swap_remove(index);
+        match (connection.lane, outcome) {
+            (Some(lane), outcome) => {
+                if let Err(error) = outcome {
+                    lane.fail(error);
+                }
+                lane.link_ended.store(true, Ordering::SeqCst);
+                self.shared.receiver_bell.ring();
+            }
+            (None, Err(error)) => refuse(&connection.link, &error),
+            (None, Ok(_)) => {}
+        }
+        drop(connection.link);
+        if self.spare_descriptor.is_none() {
+            self.spare_descriptor = Bell::new().ok();
+        }
+    }
+
+    /// Handles one read's worth of messages, so that no lane can keep the thread to itself.
+    /// Returns whether the link is still open.
+    fn read(&mut self, index: usize) -> Result<bool> {
+        let connection = &mut self.connections[index];
+        let mut bytes = [0; 4096];
+        match connection.link.receive(&mut bytes, &mut VecDeque::new()) {
+            Received::Bytes(len) => connection.reader.feed(&bytes[..len]),
+            Received::Nothing => return Ok(true),
+            Received::Closed => return Ok(false),
+        }
+        if connection.lane.is_none()
+            && let Some(hello) = connection.reader.next::<Hello>()?
+        {
+            let (lane, page) = Lane::new(self.lanes_joined + 1, connection.link.clone(), hello)
+                .map_err(|error| error.context("the receiver cannot add a lane"))?;
+            let handles = [page.handle(), lane.bell.handle()];
+            self.shared.bells.add(&lane.bell)?;
+            connection.link.send(&greeting(Ok(self.terms)), &handles)?;
+            tracing::debug!(%lane, "joined");
+            self.lanes_joined += 1;
+            self.pool.add_lane(lane.clone());
+            self.shared.announce(lane.clone());
+            connection.lane = Some(lane);
+        }
+        if let Some(lane) = &connection.lane {
+            while let Some(request) = connection.reader.next::<Request>()? {
+                self.pool.handle(lane, request)?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn greeting(welcome: Welcome) -> Vec<u8> {
+    [protocol::preamble(), protocol::frame(&welcome)].concat()
+}
+
+fn refuse(link: &Link, error: &Error) {
+    tracing::warn!(%error, "a sender is refused");
+    let _ = link.send(&greeting(Err(Failure::from(error))), &[]);
+}

@@ -1,0 +1,93 @@
+//! A batch between the ring and the consumer.
+
+use crate::arena::{Block, DEVICE_GRANULE};
+use crate::batch::manifest::Header;
+use crate::channel::pool::Shared;
+use crate::device::{Event, Fence, Route};
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A batch whose blocks the receiver has taken over, and whose tree it has not read yet.
+pub struct Arrival {
+    /// First, so that it ends before the blocks that it reads are released.
+    pub(super) transfer: Option<Box<Transfer>>,
+    pub manifest: Vec<u8>,
+    pub(super) tree_len: usize,
+    pub(super) header: Header,
+    /// One for each of the header's.
+    pub(super) blocks: SmallVec<[Block; 2]>,
+    is_read_ahead: bool,
+}
+
+/// The device work that has been started for a batch.
+pub(super) struct Transfer {
+    pub route: Route,
+    /// The uploader of each device that has copies, and their end on its side stream.
+    pub events: SmallVec<[(usize, Arc<Event>); 1]>,
+    /// For each block that is uploaded, its uploader and where it goes.
+    pub copies: Vec<Option<(usize, Block)>>,
+}
+
+impl Drop for Transfer {
+    fn drop(&mut self) {
+        // Only a batch that is discarded still has its events.
+        for (_, event) in &self.events {
+            let _ = event.wait();
+        }
+    }
+}
+
+impl Arrival {
+    #[inline]
+    pub fn new(
+        manifest: Vec<u8>,
+        tree_len: usize,
+        header: Header,
+        blocks: SmallVec<[Block; 2]>,
+    ) -> Self {
+        Self {
+            transfer: None,
+            manifest,
+            tree_len,
+            header,
+            blocks,
+            is_read_ahead: false,
+        }
+    }
+
+    pub fn ticket(&self) -> u64 {
+        self.header.ticket
+    }
+
+    pub fn is_started(&self) -> bool {
+        self.transfer.is_some()
+    }
+
+    /// The device memory that its upload has taken, in whole arenas.
+    pub fn uploaded_bytes(&self) -> usize {
+        let copies = self
+            .transfer
+            .iter()
+            .flat_map(|transfer| transfer.copies.iter().flatten());
+        copies
+            .map(|(_, target)| target.span().len)
+            .sum::<usize>()
+            .next_multiple_of(DEVICE_GRANULE)
+    }
+
+    /// Keeps the pool from counting a batch that waits here among the consumer's holdings.
+    #[inline]
+    pub fn set_read_ahead(&mut self, on: bool, shared: &Shared) {
+        if std::mem::replace(&mut self.is_read_ahead, on) == on {
+            return;
+        }
+        for block in &self.blocks {
+            let count = &shared.account(block.owner().is_on_device()).read_ahead;
+            match on {
+                true => count.fetch_add(block.span().len, Relaxed),
+                false => count.fetch_sub(block.span().len, Relaxed),
+            };
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! Turning an arrival into the tensors that user code sees.
+
+use super::arrival::Arrival;
+use super::{Devices, Fallback};
+use crate::arena::{Hold, Tensor};
+use crate::batch::manifest::{self, Place};
+use crate::channel::{Batch, LaneId};
+use crate::device::{Device, Route};
+use crate::error::Result;
+use smallvec::SmallVec;
+use std::sync::Arc;
+
+impl Devices {
+    /// Validates the tree and makes its views. An error is the sender's fault.
+    #[inline]
+    pub(in crate::channel) fn open(
+        &mut self,
+        arrival: &mut Arrival,
+        lane: LaneId,
+    ) -> Result<Batch> {
+        let mut holds = SmallVec::<[Arc<Hold>; 4]>::new();
+        // For each block that is uploaded, its copy on the device.
+        let mut copies = Vec::new();
+        let mut route = Route::Shared;
+        match arrival.transfer.take() {
+            None => holds.extend(
+                arrival
+                    .blocks
+                    .drain(..)
+                    .map(|block| Hold::for_user(block, None)),
+            ),
+            Some(mut transfer) => {
+                route = transfer.route;
+                let events = std::mem::take(&mut transfer.events);
+                for (block, copy) in arrival.blocks.drain(..).zip(transfer.copies.drain(..)) {
+                    let event = |index| events.iter().find(|(uploader, _)| *uploader == index);
+                    let Some(((_, event), target)) =
+                        copy.and_then(|(index, target)| Some((event(index)?, target)))
+                    else {
+                        holds.push(Hold::for_user(block, None));
+                        copies.push(None);
+                        continue;
+                    };
+                    let source = Hold::internal(block);
+                    self.fences
+                        .keep_until(event.clone(), source.clone(), &self.shared);
+                    holds.push(source);
+                    copies.push(Some(Hold::for_user(target, Some(event.clone()))));
+                }
+            }
+        }
+
+        let (header, mut byte_len, mut blocks_in_order) = (&arrival.header, 0_usize, Vec::new());
+        // The tensors view the host blocks first, where the validator can read ragged offsets.
+        let mut value = manifest::decode_tree(
+            header,
+            &arrival.manifest[..arrival.tree_len],
+            |layout, place| {
+                byte_len = byte_len.saturating_add(layout.byte_len());
+                let (tensor, index) = match place {
+                    Place::Block { index, offset } => {
+                        let hold = holds[index as usize].clone();
+                        (
+                            Tensor::in_block(layout, hold, offset as usize),
+                            index as usize,
+                        )
+                    }
+                    Place::Empty { origin } => {
+                        let uploader = self
+                            .destination(header, origin)
+                            .map(|index| &self.uploaders[index]);
+                        let device = uploader.map_or(Device::CPU, |uploader| uploader.gpu.device());
+                        (
+                            Tensor::empty(
+                                layout,
+                                device,
+                                uploader.is_none() && self.pinner.is_some(),
+                            ),
+                            usize::MAX,
+                        )
+                    }
+                };
+                if !copies.is_empty() {
+                    blocks_in_order.push(index);
+                }
+                Ok(tensor)
+            },
+        )?;
+        if !copies.is_empty() {
+            let mut blocks = blocks_in_order.into_iter();
+            value.try_for_each_tensor_mut(|tensor| {
+                if let Some(Some(copy)) = blocks.next().and_then(|index| copies.get(index)) {
+                    tensor.move_to(copy);
+                }
+                Ok(())
+            })?;
+        }
+
+        let mut made = header.blocks.iter().zip(&holds);
+        let downloaded =
+            made.any(|(named, hold)| named.origin != 0 && !hold.block().owner().is_on_device());
+        if downloaded {
+            self.note_fallback(Fallback::Download, || {
+                format!("a sender downloads its device tensors: {}", header.note)
+            });
+        }
+        Ok(Batch {
+            value,
+            lane,
+            route,
+            downloaded,
+            byte_len,
+            ticket: header.ticket,
+        })
+    }
+}

@@ -1,0 +1,245 @@
+//! What a receiver does with devices: pinning arenas, uploading batches, fencing releases.
+//!
+//! All of it happens inside a receive, on the application's thread.
+
+mod arrival;
+mod delivery;
+mod fences;
+mod transfer;
+mod uploader;
+
+pub(super) use arrival::Arrival;
+
+use super::ReceiverOptions;
+use super::pool::{IpcPolicy, Shared};
+use crate::arena::Accelerator;
+use crate::device::{Backend, Device, Gpu, Route, Stream};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::lock;
+use fences::Fences;
+use std::sync::Arc;
+use uploader::Uploader;
+
+/// Where tensors are delivered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Target {
+    /// Each where its sender made it.
+    AsMade,
+    Host,
+    /// Through this uploader.
+    Device(usize),
+}
+
+pub(super) struct Devices {
+    pub stream: Stream,
+    pub fence_stream: Option<Stream>,
+    shared: Arc<Shared>,
+    forced: Option<Route>,
+    backends: Vec<Arc<dyn Backend>>,
+    /// What registers the arenas of tensors that stay on the host.
+    pinner: Option<Arc<Accelerator>>,
+    target: Target,
+    /// Before `fences`, so that the side streams are drained before their sources are released.
+    uploaders: Vec<Uploader>,
+    /// The devices of senders that this process cannot use.
+    unreachable: Vec<[u8; 16]>,
+    fences: Fences,
+    reason: String,
+    /// The first cause of each kind of [`Fallback`].
+    fallbacks: [Option<String>; 3],
+}
+
+impl Devices {
+    pub(super) fn new(options: &ReceiverOptions, shared: Arc<Shared>) -> Result<Self> {
+        let forced = Route::forced(options.route)?;
+        let mut devices = Self {
+            stream: Stream::default(),
+            fence_stream: None,
+            shared,
+            forced,
+            backends: options.backends.0.clone(),
+            pinner: None,
+            target: Target::AsMade,
+            uploaders: Vec::new(),
+            unreachable: Vec::new(),
+            fences: Fences::default(),
+            reason: "neither pinning nor a device was asked for".into(),
+            fallbacks: Default::default(),
+        };
+        if let Some(route) = forced {
+            devices.reason = format!("the route {route} is forced");
+            if route != Route::Ipc {
+                *lock(&devices.shared.ipc_policy) = IpcPolicy::Refused(devices.reason.clone());
+            }
+        }
+        let upload_device = options.device.clone().filter(|device| !device.is_cpu());
+        let pin_device = options
+            .pin_device
+            .clone()
+            .or(upload_device.clone())
+            .unwrap_or(Device::cuda(0));
+        match (&options.device, forced) {
+            (Some(device), _) => devices.deliver_on(device)?,
+            (None, Some(Route::Shared)) => devices.deliver_on(&Device::CPU)?,
+            (None, Some(Route::Staged)) => devices.deliver_on(&pin_device)?,
+            (None, Some(Route::Ipc)) => drop(devices.open_gpu(&pin_device)?),
+            (None, _) => {}
+        }
+        if upload_device.is_none() && (options.pin_memory || forced == Some(Route::Pinned)) {
+            devices.pin_for(&pin_device)?;
+        } else if let (Some(named), None, None) = (&options.pin_device, &upload_device, forced) {
+            tracing::warn!(device = %named, "a pin device is named, but pinning is off");
+            devices.reason = format!("the pin device {named} is named, but pinning is off");
+        }
+        Ok(devices)
+    }
+
+    /// Opens a CUDA device, and checks that a forced route can work on it.
+    fn open_gpu(&self, device: &Device) -> Result<(Arc<Gpu>, Arc<Accelerator>)> {
+        if !device.is_cuda() {
+            bail!(
+                Unsupported,
+                "tensors can be delivered on the host or on CUDA devices, not on {device}"
+            );
+        }
+        let opened = self
+            .shared
+            .gpu(|gpu| gpu.device() == *device, || Gpu::open(device.index()));
+        let (gpu, accelerator) = opened.map_err(|error| self.blame_forced(error))?;
+        gpu.plan(self.forced)?;
+        Ok((gpu, accelerator))
+    }
+
+    fn blame_forced(&self, error: Error) -> Error {
+        match self.forced {
+            Some(route) => error!(
+                Unsupported,
+                "the route {route} is forced, but cannot work: {error}"
+            ),
+            None => error,
+        }
+    }
+
+    /// Pins the arenas of host tensors from now on, if the device is there and can.
+    pub(super) fn pin_for(&mut self, device: &Device) -> Result<()> {
+        if matches!(self.forced, Some(Route::Shared | Route::Staged)) {
+            return Ok(());
+        }
+        let offered = self
+            .backends
+            .iter()
+            .find(|backend| backend.name() == device.kind());
+        let opened = match offered {
+            Some(backend) => Ok(Arc::new(Accelerator {
+                backend: backend.clone(),
+                index: device.index(),
+                gpu: None,
+            })),
+            None if device.is_cuda() => self.open_gpu(device).map(|(_, accelerator)| accelerator),
+            None => bail!(InvalidInput, "there is no back end that pins for {device}"),
+        };
+        let usable = opened.and_then(|accelerator| {
+            let found = accelerator.backend.probe(accelerator.index)?;
+            match found.can_register() {
+                true => Ok((accelerator, found.reason().to_owned())),
+                false => Err(Error::new(ErrorKind::Unsupported, found.reason())),
+            }
+        });
+        match usable {
+            Ok((accelerator, reason)) => (self.pinner, self.reason) = (Some(accelerator), reason),
+            Err(error) if self.forced.is_some() => return Err(error),
+            Err(error) => {
+                tracing::info!(%error, "arenas are not pinned");
+                self.reason = error.to_string();
+            }
+        }
+        Ok(())
+    }
+
+    /// Delivers every tensor on `device` from now on.
+    pub(super) fn deliver_on(&mut self, device: &Device) -> Result<()> {
+        if let (Some(route @ (Route::Staged | Route::Ipc)), true)
+        | (Some(route @ Route::Shared), false) = (self.forced, device.is_cpu())
+        {
+            bail!(
+                Unsupported,
+                "the route {route} is forced, but cannot deliver tensors on {device}"
+            );
+        }
+        let why = format!("the receiver takes its tensors on {device}");
+        let policy = if device.is_cpu() {
+            self.target = Target::Host;
+            IpcPolicy::Refused(why)
+        } else {
+            let (gpu, accelerator) = self.open_gpu(device)?;
+            self.reason = gpu.plan(self.forced)?.host_made.1;
+            let policy = IpcPolicy::Only(gpu.uuid(), why);
+            self.target = Target::Device(self.add_uploader(gpu, accelerator)?);
+            policy
+        };
+        if matches!(self.forced, None | Some(Route::Ipc)) {
+            *lock(&self.shared.ipc_policy) = policy;
+        }
+        Ok(())
+    }
+
+    fn add_uploader(&mut self, gpu: Arc<Gpu>, accelerator: Arc<Accelerator>) -> Result<usize> {
+        if let Some(known) = self
+            .uploaders
+            .iter()
+            .position(|u| u.gpu.uuid() == gpu.uuid())
+        {
+            return Ok(known);
+        }
+        let may_pin = gpu.plan(self.forced)?.host_made.0 == Route::Pinned;
+        self.uploaders
+            .push(Uploader::new(gpu, accelerator, may_pin, &self.shared)?);
+        Ok(self.uploaders.len() - 1)
+    }
+
+    pub(super) fn is_ipc_forced(&self) -> bool {
+        self.forced == Some(Route::Ipc)
+    }
+
+    #[inline]
+    pub(super) fn uploads(&self) -> bool {
+        !self.uploaders.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn has_pending_fences(&self) -> bool {
+        !self.fences.is_empty()
+    }
+
+    #[inline]
+    pub(super) fn advance_fences(&mut self) -> Result<()> {
+        if self.has_pending_fences() || self.shared.gate.needs_fence() {
+            self.fences.advance(&self.shared, self.fence_stream)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn reason(&self) -> String {
+        let parts: Vec<&str> = [&self.reason]
+            .into_iter()
+            .chain(self.fallbacks.iter().flatten())
+            .map(String::as_str)
+            .collect();
+        parts.join("; ")
+    }
+
+    fn note_fallback(&mut self, kind: Fallback, cause: impl FnOnce() -> String) {
+        self.fallbacks[kind as usize].get_or_insert_with(|| {
+            let cause = cause();
+            tracing::info!(cause, "falling back");
+            cause
+        });
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Fallback {
+    Registration,
+    Download,
+    Device,
+}

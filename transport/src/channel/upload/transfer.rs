@@ -1,0 +1,216 @@
+//! Starting a batch's way to the device.
+
+use super::arrival::{Arrival, Transfer};
+use super::{Devices, Fallback, Target};
+use crate::arena::{Accelerator, Block};
+use crate::batch::manifest::Header;
+use crate::device::{Gpu, Route};
+use crate::error::{ErrorKind, Result};
+use smallvec::SmallVec;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+impl Devices {
+    #[inline]
+    pub(in crate::channel) fn has_work_for(&self, arrival: &Arrival) -> bool {
+        self.pinner.is_some() || self.uploads() || !arrival.header.devices.is_empty()
+    }
+
+    /// Does all that can fail for the device's sake. False means that a fence must pass first.
+    /// `uploaded_ahead` is the device memory that later batches have taken.
+    pub(in crate::channel) fn make_ready(
+        &mut self,
+        arrival: &mut Arrival,
+        uploaded_ahead: usize,
+    ) -> Result<bool> {
+        if !arrival.is_started() && !self.start(arrival, Some(uploaded_ahead))? {
+            return Ok(false);
+        }
+        for (uploader, event) in arrival
+            .transfer
+            .iter()
+            .flat_map(|transfer| &transfer.events)
+        {
+            self.uploaders[*uploader]
+                .gpu
+                .wait_event(self.stream, event)?;
+        }
+        Ok(true)
+    }
+
+    /// Pins the batch's arenas and queues its uploads. False means that it has to wait for memory.
+    /// For the batch that is due, `due` is how far it may pass the device's limit.
+    pub(in crate::channel) fn start(
+        &mut self,
+        arrival: &mut Arrival,
+        due: Option<usize>,
+    ) -> Result<bool> {
+        for uuid in &arrival.header.devices {
+            self.meet_device(uuid)?;
+        }
+        let Some(copies) = self.allocate_targets(arrival, due)? else {
+            return Ok(false);
+        };
+        let mut transfer = Box::new(Transfer {
+            route: self.route_of_nothing(),
+            events: SmallVec::new(),
+            copies,
+        });
+        if let Err(error) = self.queue_copies(&arrival.blocks, &mut transfer) {
+            // The blocks must not be released under the copies that were queued.
+            self.uploaders.iter().for_each(|uploader| uploader.finish());
+            return Err(error);
+        }
+        arrival.transfer = Some(transfer);
+        Ok(true)
+    }
+
+    /// Prepares to put a sender's device tensors back on their device.
+    fn meet_device(&mut self, uuid: &[u8; 16]) -> Result<()> {
+        let is_known = self.uploader_of(uuid).is_some() || self.unreachable.contains(uuid);
+        if self.target != Target::AsMade || is_known {
+            return Ok(());
+        }
+        match self
+            .shared
+            .gpu(|gpu| gpu.uuid() == *uuid, || Gpu::open_uuid(uuid))
+        {
+            Ok((gpu, accelerator)) => self.add_uploader(gpu, accelerator).map(drop),
+            Err(error) => {
+                self.note_fallback(Fallback::Device, || {
+                    format!("a sender's device tensors stay on the host: {error}")
+                });
+                // A peer could name any number of them.
+                self.unreachable.truncate(63);
+                self.unreachable.push(*uuid);
+                Ok(())
+            }
+        }
+    }
+
+    fn uploader_of(&self, uuid: &[u8; 16]) -> Option<usize> {
+        self.uploaders
+            .iter()
+            .position(|uploader| uploader.gpu.uuid() == *uuid)
+    }
+
+    /// The uploader for tensors made at `origin`; none if they are delivered on the host.
+    #[inline]
+    pub(super) fn destination(&self, header: &Header, origin: u32) -> Option<usize> {
+        match self.target {
+            Target::Device(uploader) => Some(uploader),
+            Target::Host => None,
+            Target::AsMade => {
+                self.uploader_of(header.devices.get(origin.checked_sub(1)? as usize)?)
+            }
+        }
+    }
+
+    #[expect(
+        clippy::type_complexity,
+        reason = "it is the type of `Transfer::copies`"
+    )]
+    fn allocate_targets(
+        &mut self,
+        arrival: &Arrival,
+        due: Option<usize>,
+    ) -> Result<Option<Vec<Option<(usize, Block)>>>> {
+        let mut copies = Vec::with_capacity(arrival.blocks.len());
+        let batch_bytes: usize = arrival.blocks.iter().map(|block| block.span().len).sum();
+        let fenced = self.shared.fenced[1].load(Relaxed);
+        for (block, named) in arrival.blocks.iter().zip(&arrival.header.blocks) {
+            let destination = self.destination(&arrival.header, named.origin);
+            let Some(index) = destination.filter(|_| !block.owner().is_on_device()) else {
+                copies.push(None);
+                continue;
+            };
+            let (pool, len) = (&mut self.uploaders[index].pool, block.span().len);
+            let target = match pool.take(len) {
+                Some(target) => target,
+                // A device that is this far behind gains nothing from more memory.
+                None if fenced >= if due.is_some() { 2 * batch_bytes } else { len } => {
+                    return Ok(None);
+                }
+                None => {
+                    // Later batches that were uploaded ahead must not keep out the one that is due.
+                    match pool.grow(len, due.unwrap_or(0)) {
+                        Err(error) if error.kind() == ErrorKind::OutOfMemory && fenced > 0 => {
+                            return Ok(None);
+                        }
+                        target => target?,
+                    }
+                }
+            };
+            copies.push(Some((index, target)));
+        }
+        Ok(Some(copies))
+    }
+
+    fn queue_copies(&mut self, blocks: &[Block], transfer: &mut Transfer) -> Result<()> {
+        let (mut used, mut routes) = (SmallVec::<[usize; 1]>::new(), SmallVec::<[Route; 4]>::new());
+        for (block, copy) in blocks.iter().zip(&transfer.copies) {
+            let route = match copy {
+                _ if block.owner().is_on_device() => Route::Ipc,
+                None if self.pin(block, self.pinner.clone())? => Route::Pinned,
+                None => Route::Shared,
+                Some((index, target)) => {
+                    let uploader = &self.uploaders[*index];
+                    let with = uploader.may_pin.then(|| uploader.accelerator.clone());
+                    // Another back end's registration is of no use to CUDA.
+                    let is_pinned = self.pin(block, with)?
+                        && block
+                            .owner()
+                            .accelerator()
+                            .is_some_and(|with| with.gpu.is_some());
+                    self.uploaders[*index].copy(target, block, is_pinned)?;
+                    if !used.contains(index) {
+                        used.push(*index);
+                    }
+                    if is_pinned {
+                        Route::Pinned
+                    } else {
+                        Route::Staged
+                    }
+                }
+            };
+            if !routes.contains(&route) {
+                routes.push(route);
+            }
+        }
+        for index in used {
+            transfer.events.push((index, self.uploaders[index].mark()?));
+        }
+        // A batch is named after its device-made tensors, or else after its worst way.
+        let telling = [Route::Ipc, Route::Staged, Route::Shared, Route::Pinned];
+        transfer.route = telling
+            .into_iter()
+            .find(|route| routes.contains(route))
+            .unwrap_or(transfer.route);
+        Ok(())
+    }
+
+    /// Whether the block's arena is pinned, after trying once.
+    fn pin(&mut self, block: &Block, with: Option<Arc<Accelerator>>) -> Result<bool> {
+        match with.map(|with| block.owner().pin(&with)) {
+            None => Ok(false),
+            Some(Ok(())) => Ok(true),
+            Some(Err(error)) if self.forced == Some(Route::Pinned) => Err(self.blame_forced(error)),
+            Some(Err(error)) => {
+                self.note_fallback(Fallback::Registration, || {
+                    format!("an arena is not pinned: {error}")
+                });
+                Ok(false)
+            }
+        }
+    }
+
+    /// The route of a batch that has no bytes to move.
+    fn route_of_nothing(&self) -> Route {
+        match self.target {
+            Target::Device(index) if self.uploaders[index].may_pin => Route::Pinned,
+            Target::Device(_) => Route::Staged,
+            _ if self.pinner.is_some() => Route::Pinned,
+            _ => Route::Shared,
+        }
+    }
+}
