@@ -1,0 +1,362 @@
+//! The loader: turns epochs into orders, and remembers where it stands.
+
+use std::fmt;
+use std::time::Duration;
+
+use pinlane::{Batch, ErrorKind, Interrupter, Result, Stream, Wait};
+
+use crate::engine::{Dispatch, Position, Stats, WorkerPosition};
+use crate::error::{ensure, fault};
+use crate::feed::{Fed, Feed};
+use crate::sampling::{Batching, Sampling, Sequence};
+use crate::state::State;
+use crate::worker::{Description, INTRODUCTION, Setup, encode_indices};
+
+/// What the builder has settled, apart from the workers.
+pub(crate) struct Recipe {
+    pub sampling: Sampling,
+    pub batching: Batching,
+    pub seed: u64,
+    pub workers: usize,
+    pub in_order: bool,
+    pub timeout: Option<Duration>,
+}
+
+enum Phase {
+    /// The epoch will start from here when its first batch is asked for.
+    Ahead(Position),
+    Running {
+        /// `None` for a stream.
+        sequence: Option<Sequence>,
+        /// The sampler's state before it gave that sequence.
+        sampler_state: Option<Vec<u8>>,
+    },
+}
+
+/// Delivers batches that its workers make ahead of time. Start one with [`Loader::builder`].
+///
+/// Dropping it ends its workers. Batches that were delivered stay valid.
+pub struct Loader {
+    feed: Box<dyn Feed>,
+    setup: Setup,
+    sampling: Sampling,
+    sampler_name: String,
+    timeout: Option<Duration>,
+    epoch: u64,
+    phase: Phase,
+    order: Vec<u8>,
+}
+
+/// Waits until every worker has built its dataset, and checks that they have the same.
+fn introduce(feed: &mut dyn Feed, workers: usize, wait: Wait) -> Result<Description> {
+    feed.begin_epoch(0, INTRODUCTION, Position::default())?;
+    (0..workers).for_each(|_| feed.submit(&[]));
+    let mut agreed = None;
+    while let Fed::Batch(batch) = feed.next(wait)? {
+        let dataset = Description::decode(batch.value())?;
+        let first = *agreed.get_or_insert(dataset);
+        ensure!(
+            dataset == first,
+            InvalidInput,
+            "one worker has {first}, but another has {dataset}"
+        );
+    }
+    agreed.ok_or_else(|| fault!(Protocol, "no worker described its dataset"))
+}
+
+impl Loader {
+    pub(crate) fn start(mut feed: Box<dyn Feed>, recipe: Recipe) -> Result<Self> {
+        let dataset = introduce(&mut *feed, recipe.workers, recipe.timeout.into())?;
+        recipe.sampling.check(dataset.len)?;
+        // Where a batch depends on who makes it, only a rotation gives the same batches each time.
+        let is_personal = dataset.is_stream() || dataset.is_stateful;
+        let dispatch = match is_personal && recipe.in_order {
+            true => Dispatch::Rotation,
+            false => Dispatch::Free,
+        };
+        feed.settle(dataset, dispatch);
+        tracing::debug!(%dataset, workers = recipe.workers, "loader started");
+        Ok(Self {
+            phase: Phase::Ahead(epoch_start(dataset, feed.position())),
+            feed,
+            setup: Setup {
+                dataset,
+                batching: recipe.batching,
+                seed: recipe.seed,
+                workers: recipe.workers,
+            },
+            sampler_name: recipe.sampling.name(),
+            sampling: recipe.sampling,
+            timeout: recipe.timeout,
+            epoch: 0,
+            order: Vec::new(),
+        })
+    }
+
+    /// The batches of epoch `number`: the rest of it if the loader stands inside that epoch, as
+    /// after a `break` or a [resume](Self::load_state), and otherwise all of it.
+    pub fn epoch(&mut self, number: u64) -> Epoch<'_> {
+        if number != self.epoch {
+            self.go_to(number);
+        }
+        Epoch {
+            loader: self,
+            is_over: false,
+        }
+    }
+
+    /// The epoch that the next batch belongs to.
+    pub fn current_epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The next batch, or `None` once at the end of each epoch; the next call starts the next epoch.
+    ///
+    /// The loader stays usable after every error. A worker's failure takes its batch's place. After
+    /// a timeout or an interrupt the next call waits on. After a death it starts a replacement.
+    pub fn next_batch(&mut self) -> Result<Option<Batch>> {
+        self.next_batch_within(self.timeout)
+    }
+
+    /// Like [`next_batch`](Self::next_batch), with `wait` in place of the builder's timeout.
+    pub fn next_batch_within(&mut self, wait: impl Into<Wait>) -> Result<Option<Batch>> {
+        let wait = wait.into();
+        self.begin()?;
+        loop {
+            self.submit_orders();
+            match self.feed.next(wait)? {
+                Fed::Batch(batch) => {
+                    self.submit_orders();
+                    return Ok(Some(batch));
+                }
+                Fed::Ended => {}
+                Fed::Idle => {
+                    self.go_to(self.epoch.wrapping_add(1));
+                    return Ok(None);
+                }
+            }
+        }
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let Phase::Ahead(from) = &self.phase else {
+            return Ok(());
+        };
+        let sampler_state = self.sampling.state();
+        let (seed, epoch) = (self.setup.seed, self.epoch);
+        let len = self.setup.dataset.len;
+        let sequence = len.map(|len| self.sampling.draw(len, seed, epoch));
+        let begun = sequence.transpose().and_then(|sequence| {
+            let batches = sequence
+                .as_ref()
+                .map(|s| self.setup.batching.batches(s.count));
+            check_inside(from, batches)?;
+            self.feed
+                .begin_epoch(epoch, &self.setup.encode(), from.clone())?;
+            Ok(sequence)
+        });
+        match begun {
+            Ok(sequence) => {
+                self.phase = Phase::Running {
+                    sequence,
+                    sampler_state,
+                };
+                Ok(())
+            }
+            // The next call asks the sampler again, and must get the same answer.
+            Err(error) => self
+                .sampling
+                .restore(sampler_state.as_deref())
+                .and(Err(error)),
+        }
+    }
+
+    fn submit_orders(&mut self) {
+        let Phase::Running { sequence, .. } = &self.phase else {
+            return;
+        };
+        let batching = &self.setup.batching;
+        while let Some(number) = self.feed.wanted() {
+            if let Some(sequence) = sequence {
+                if number >= batching.batches(sequence.count) {
+                    return;
+                }
+                encode_indices(batching.indices(sequence, number), &mut self.order);
+            }
+            self.feed.submit(&self.order);
+        }
+    }
+
+    fn position(&self) -> Position {
+        match &self.phase {
+            Phase::Ahead(position) => position.clone(),
+            Phase::Running { .. } => self.feed.position(),
+        }
+    }
+
+    fn go_to(&mut self, epoch: u64) {
+        self.phase = Phase::Ahead(epoch_start(self.setup.dataset, self.position()));
+        self.epoch = epoch;
+    }
+
+    /// How many batches an epoch has on this rank. `None` for a stream, and for a custom sampler
+    /// before the epoch's first batch.
+    pub fn batches_per_epoch(&self) -> Option<u64> {
+        let count = match &self.phase {
+            Phase::Running { sequence, .. } => sequence.as_ref()?.count,
+            Phase::Ahead(_) => self.sampling.count(self.setup.dataset.len?)?,
+        };
+        Some(self.setup.batching.batches(count))
+    }
+
+    /// Where the loader stands. It never waits for a worker.
+    ///
+    /// It fails only in the middle of an epoch of a stream that has no state of its own.
+    pub fn state(&self) -> Result<State> {
+        let (dataset, mut position) = (self.setup.dataset, self.position());
+        ensure!(
+            dataset.is_replayable() || position.is_start(),
+            Unsupported,
+            "this stream cannot be resumed mid-epoch, because it has no `state` and `restore`"
+        );
+        if !dataset.is_stateful || (dataset.is_stream() && position.is_start()) {
+            // Nothing depends on who made which batch, so any number of workers can go on.
+            (position.workers, position.next_worker) = (Vec::new(), 0);
+        }
+        let sampler_state = match &self.phase {
+            Phase::Ahead(_) => self.sampling.state(),
+            Phase::Running { sampler_state, .. } => sampler_state.clone(),
+        };
+        let (setup, name) = (&self.setup, &self.sampler_name);
+        Ok(State::new(setup, name, self.epoch, sampler_state, position))
+    }
+
+    /// Goes on from `state`, with its seed, and without reading the samples before it.
+    ///
+    /// A state from another dataset length, batch size, sampler or shard is refused, and the loader
+    /// stays as it was. The number of workers may differ unless the dataset has a state of its own.
+    pub fn load_state(&mut self, state: &State) -> Result<()> {
+        state.check(&self.setup, &self.sampler_name)?;
+        let count = self
+            .setup
+            .dataset
+            .len
+            .and_then(|len| self.sampling.count(len));
+        check_inside(
+            &state.position,
+            count.map(|n| self.setup.batching.batches(n)),
+        )?;
+        self.sampling.restore(state.sampler_state.as_deref())?;
+        self.setup.seed = state.seed;
+        self.epoch = state.epoch;
+        self.phase = Phase::Ahead(state.position.clone());
+        Ok(())
+    }
+
+    /// Counters, among them whether the workers or the consumer set the pace.
+    pub fn stats(&self) -> Stats {
+        self.feed.stats()
+    }
+
+    /// Why batches take the route that they do.
+    pub fn route_reason(&self) -> String {
+        match self.feed.receiver() {
+            Some(receiver) => receiver.route_reason(),
+            None => "there are no workers, so batches are made in place".into(),
+        }
+    }
+
+    /// A handle with which another thread can end a wait. `None` if the loader never waits,
+    /// because it makes its batches on the calling thread.
+    pub fn interrupter(&self) -> Option<Interrupter> {
+        self.feed.receiver().map(|receiver| receiver.interrupter())
+    }
+
+    /// Names the stream that will use device batches; see [`pinlane::Receiver::set_stream`].
+    pub fn set_stream(&mut self, stream: Stream) {
+        if let Some(receiver) = self.feed.receiver_mut() {
+            receiver.set_stream(stream);
+        }
+    }
+
+    /// Names the only stream that touches batches; see [`pinlane::Receiver::set_fence_stream`].
+    pub fn set_fence_stream(&mut self, stream: Option<Stream>) {
+        if let Some(receiver) = self.feed.receiver_mut() {
+            receiver.set_fence_stream(stream);
+        }
+    }
+}
+
+/// The start of a new epoch after `position`. Only an indexed dataset's state outlasts an epoch.
+fn epoch_start(dataset: Description, position: Position) -> Position {
+    let mut start = Position::default();
+    if dataset.is_stateful && !dataset.is_stream() {
+        let keep_state = |worker: WorkerPosition| WorkerPosition {
+            state: worker.state,
+            ..WorkerPosition::default()
+        };
+        start.workers = position.workers.into_iter().map(keep_state).collect();
+    }
+    start
+}
+
+fn check_inside(position: &Position, batches: Option<u64>) -> Result<()> {
+    let reached = position
+        .ahead
+        .last()
+        .map_or(position.delivered, |last| last + 1);
+    match batches {
+        Some(batches) if reached > batches => Err(fault!(
+            InvalidData,
+            "the state has reached batch {reached}, but the epoch has {batches}"
+        )),
+        _ => Ok(()),
+    }
+}
+
+impl fmt::Debug for Loader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Loader")
+            .field("setup", &self.setup)
+            .field("epoch", &self.epoch)
+            .finish_non_exhaustive()
+    }
+}
+
+/// The batches of one epoch, from [`Loader::epoch`].
+///
+/// It goes on after a dataset's error, a timeout or an interrupt. Any other error, such as a
+/// worker's death, is its last item; calling [`Loader::epoch`] again takes the epoch up from there.
+#[derive(Debug)]
+#[must_use = "an epoch loads nothing until it is iterated"]
+pub struct Epoch<'a> {
+    loader: &'a mut Loader,
+    is_over: bool,
+}
+
+impl Epoch<'_> {
+    /// The loader, for its [`state`](Loader::state) and [`stats`](Loader::stats) mid-epoch.
+    pub fn loader(&self) -> &Loader {
+        self.loader
+    }
+}
+
+impl Iterator for Epoch<'_> {
+    type Item = Result<Batch>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        use ErrorKind::{Interrupted, Timeout, Worker};
+        if self.is_over {
+            return None;
+        }
+        let next = self.loader.next_batch().transpose();
+        self.is_over = match &next {
+            Some(Ok(_)) => false,
+            Some(Err(error)) => !matches!(error.kind(), Worker | Timeout | Interrupted),
+            None => true,
+        };
+        next
+    }
+}
+
+impl std::iter::FusedIterator for Epoch<'_> {}
