@@ -1,0 +1,61 @@
+//! The other process in a test: `loader-actor ROLE SPEC [ARGUMENT]`.
+
+use std::io::Read;
+use std::path::Path;
+
+use loader_tests::{Counter, Numbers, Seen, Spec, eventually, number};
+use pinlane_loader::{DatasetResult, Loader, Shard, State, is_worker, serve, serve_with};
+
+fn work(spec: Spec) -> DatasetResult {
+    let Err(error) = match spec.is_stream {
+        true => serve(Counter(spec, 0)),
+        false => serve(Numbers(spec, 0)),
+    };
+    Err(error.into())
+}
+
+fn main() -> DatasetResult {
+    let args: Vec<String> = std::env::args().collect();
+    let mut spec: Spec = serde_json::from_str(&args[2])?;
+    let builder = Loader::builder().batch_size(4);
+    match &args[1][..] {
+        "worker" => work(spec)?,
+        "exit" => std::process::exit(3),
+        "fail-to-build" => match serve_with::<_, Numbers>(|| Err("no such shard".into()))? {},
+        "disagree" => {
+            spec.len += usize::from(std::fs::File::create_new(&args[3]).is_ok());
+            work(spec)?;
+        }
+        "forget-to-serve" => drop(builder.processes(2)?),
+        "build-for-ever" if is_worker() => match serve_with(|| {
+            println!("{}", std::process::id());
+            eventually(|| Path::new(&args[3]).exists());
+            Ok(Numbers(spec, 0))
+        })? {},
+        "build-for-ever" => drop(builder.processes(2)?),
+        _ if is_worker() => work(spec)?,
+        // Prints its workers' process ids, and then waits for the end of its input.
+        "idle" => {
+            let mut loader = builder.processes(2)?;
+            for batch in loader.epoch(0).take(2) {
+                println!("{}", number(&batch?, "pid"));
+            }
+            std::io::stdin().read_to_end(&mut Vec::new())?;
+        }
+        // Prints the batches up to the end of epoch 1, from the state given if there is one.
+        "train" => {
+            let builder = builder.shuffle(true).shard(Shard::from_env()?);
+            let mut loader = builder.processes(3)?;
+            if let Some(state) = args.get(3) {
+                loader.load_state(&State::from_json(state)?)?;
+            }
+            for epoch in loader.current_epoch()..2 {
+                for batch in loader.epoch(epoch) {
+                    println!("{}", serde_json::to_string(&Seen::of(&batch?))?);
+                }
+            }
+        }
+        role => return Err(format!("no role {role}").into()),
+    }
+    Ok(())
+}

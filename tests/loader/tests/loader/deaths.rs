@@ -1,0 +1,134 @@
+//! Workers that are killed.
+
+use loader_tests::{Mishap, Seen, Spec, number};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use pinlane::ErrorKind::PeerDied;
+use pinlane_loader::{LoaderBuilder, OnWorkerDeath, Rng};
+
+use crate::support::*;
+
+const KILL: Mishap = Mishap::Signal(Signal::SIGKILL as i32);
+
+fn respawning() -> LoaderBuilder {
+    builder().on_worker_death(OnWorkerDeath::Respawn)
+}
+
+#[test]
+fn a_death_names_worker_signal_and_indices_and_can_be_got_over() {
+    for (mishap, how) in [
+        (KILL, "SIGKILL"),
+        (Mishap::Signal(Signal::SIGSEGV as i32), "SIGSEGV"),
+        (Mishap::Exit(0), "exit code 0"),
+    ] {
+        let directory = tempfile::tempdir().unwrap();
+        let spec = Spec::numbers(60).with(37, mishap).once(directory.path());
+        let mut loader = start(builder(), Workers::Processes(2), &spec);
+        let mut items: Vec<_> = loader.epoch(0).collect();
+        let phrases = ["worker ", "(pid ", how, "[36, 37, 38, 39]"];
+        assert_error(items.pop().unwrap(), PeerDied, &phrases);
+
+        items.extend(loader.epoch(0));
+        let batches: Vec<Seen> = items.into_iter().map(|it| Seen::of(&it.unwrap())).collect();
+        assert_eq!(indices(&batches), all(60));
+    }
+}
+
+#[test]
+fn a_replacement_makes_the_same_batches() {
+    for healthy in [
+        Spec::numbers(60),
+        Spec::numbers(60).stateful(),
+        Spec::stream(60).stateful(),
+    ] {
+        let directory = tempfile::tempdir().unwrap();
+        let doom = |spec: Spec, index| spec.with(index, KILL);
+        let doomed = [0, 17, 37, 59].into_iter().fold(healthy.clone(), doom);
+        let mut loader = start(
+            respawning(),
+            Workers::Processes(3),
+            &doomed.once(directory.path()),
+        );
+        let mut reference = start(builder(), Workers::Threads(3), &healthy);
+        for _ in 0..2 {
+            assert_eq!(rest_of_epoch(&mut loader), rest_of_epoch(&mut reference));
+        }
+        assert_eq!(loader.stats().respawns, 4);
+    }
+}
+
+#[test]
+fn kills_at_random_moments_lose_and_repeat_nothing() {
+    for in_order in [true, false] {
+        let (spec, mut rng) = (Spec::numbers(600), Rng::new(u64::from(in_order)));
+        let expected = rest_of_epoch(&mut start(builder().shuffle(true), Workers::None, &spec));
+        let options = respawning().shuffle(true).in_order(in_order);
+        let mut loader = start(options, Workers::Processes(3), &spec);
+        let (mut batches, mut killed) = (Vec::new(), Vec::new());
+        for batch in loader.epoch(0).map(Result::unwrap) {
+            let pid = Pid::from_raw(number(&batch, "pid") as i32);
+            if rng.below(8) == 0 && !killed.contains(&pid) {
+                kill(pid, Signal::SIGKILL).unwrap();
+                killed.push(pid);
+            }
+            batches.push(Seen::of(&batch));
+        }
+        assert!(loader.stats().respawns > 3);
+        match in_order {
+            true => assert_eq!(batches, expected),
+            false => assert_eq!(sorted(batches), sorted(expected)),
+        }
+    }
+}
+
+#[test]
+fn a_batch_that_keeps_killing_its_worker_is_given_up() {
+    let directory = tempfile::tempdir().unwrap();
+    let log = directory.path().join("log");
+    let spec = Spec::numbers(20).with(9, KILL).logged(&log);
+    let mut loader = start(respawning().max_tries(4), Workers::Processes(2), &spec);
+    let last = loader.epoch(0).last().unwrap();
+    assert_error(last, PeerDied, &["SIGKILL", "[8, 9, 10, 11]", "4 tries"]);
+    assert_eq!(
+        read_log(&log).iter().filter(|&&index| index == 9).count(),
+        4
+    );
+}
+
+#[test]
+fn a_worker_that_never_starts_is_given_up() {
+    let started = respawning().command(1, actor("exit", &Spec::numbers(1)));
+    assert_error(started, PeerDied, &["exit code 3", "3 tries"]);
+}
+
+#[test]
+fn a_stream_without_a_state_is_not_replayed_but_its_next_epoch_runs() {
+    let directory = tempfile::tempdir().unwrap();
+    let spec = Spec::stream(40).with(21, KILL).once(directory.path());
+    let mut loader = start(respawning(), Workers::Processes(2), &spec);
+    for _ in 0..2 {
+        let last = loader.epoch(0).last().unwrap();
+        assert_error(
+            last,
+            PeerDied,
+            &["worker 1", "SIGKILL", "cannot be replayed"],
+        );
+    }
+    let _ = loader.epoch(1);
+    assert_eq!(sorted(indices(&rest_of_epoch(&mut loader))), all(40));
+}
+
+#[test]
+fn a_stopped_worker_is_not_a_dead_one() {
+    let mut loader = start(respawning(), Workers::Processes(1), &Spec::numbers(80));
+    let first = loader.next_batch().unwrap().unwrap();
+    let pid = Pid::from_raw(number(&first, "pid") as i32);
+    kill(pid, Signal::SIGSTOP).unwrap();
+    let mut batches = vec![Seen::of(&first)];
+    while let Ok(batch) = loader.next_batch_within(std::time::Duration::from_millis(100)) {
+        batches.push(Seen::of(&batch.unwrap()));
+    }
+    kill(pid, Signal::SIGCONT).unwrap();
+    batches.extend(rest_of_epoch(&mut loader));
+    assert_eq!((indices(&batches), loader.stats().respawns), (all(80), 0));
+}
