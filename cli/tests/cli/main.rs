@@ -1,0 +1,8 @@
+//! The `pinlane` command, run as its users run it.
+
+#[cfg(target_os = "linux")]
+mod clean;
+mod load;
+#[cfg(target_os = "linux")]
+mod load_device;
+mod support;
