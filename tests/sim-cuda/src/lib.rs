@@ -3,6 +3,9 @@
 //! `api` has the exports and their argument checks, `process` admits each call, and `model` is the
 //! state that they act on. `os` is the only module that knows the platform.
 
+// Empty wherever `os` has no version, so that the workspace still builds there.
+#![cfg(target_os = "linux")]
+
 mod api;
 mod code;
 mod model;

@@ -137,6 +137,11 @@ impl Segment {
             .is_ok_and(|found| found != libc::F_UNLCK)
     }
 
+    /// Gives up the creator's role now, although the pages stay mapped.
+    pub fn withdraw(&self) {
+        let _ = lock(&self.file, libc::F_SETLK, libc::F_UNLCK, Role::Creator);
+    }
+
     fn attach(file: File, key: SegmentKey, len: usize, role: Role) -> Result<Self> {
         lock(&file, libc::F_SETLK, libc::F_RDLCK, role)?;
         Ok(Self {

@@ -40,7 +40,10 @@ pub fn insert(call: &mut Call, out: Out<Handle>, shared: Option<Counters>) -> Re
 }
 
 pub fn destroy(call: &mut Call, event: Handle) -> Result {
-    call.event(event)?;
+    // A pending record keeps the counters alive, but importers may no longer use them.
+    if let Some(counters) = &call.event(event)?.shared {
+        counters.0.segment.withdraw();
+    }
     call.events.remove(&event);
     call.report.released("event");
     Ok(())

@@ -231,6 +231,7 @@ impl Driver {
         else {
             return;
         };
+        memory.segment.withdraw();
         if memory.segment.is_held_by(Role::Guest) {
             let message = format!(
                 "{} bytes at {base:#x} are still open in another process",
