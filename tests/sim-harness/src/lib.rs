@@ -14,5 +14,7 @@ pub use install::install;
 pub use peer::Peer;
 pub use profile::{Facts, MemoryIpc, Profile};
 pub use report::{Process, Report, Violation};
-pub use rerun::{Outcome, current_profile, program, run, run_and_check, this_program, this_test};
+pub use rerun::{
+    Outcome, current_profile, program, run, run_and_check, this_program, this_test, wait_or_kill,
+};
 pub use simulator::Simulator;

@@ -1,7 +1,9 @@
 //! Runs a test's body in a new process, because the library search path is fixed at start.
 
 use std::ffi::OsStr;
-use std::process::{Command, ExitStatus, Stdio};
+use std::fs::{self, File};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use crate::{Process, Profile, Report, Simulator};
@@ -18,7 +20,7 @@ pub struct Outcome {
     pub profile: Profile,
     /// How the process ended.
     pub status: ExitStatus,
-    /// Its standard output, then its standard error.
+    /// Its standard output and standard error.
     pub output: String,
     /// What the process that ran the body did.
     pub process: Process,
@@ -69,22 +71,47 @@ pub fn run_and_check(
         println!("simulating {machine:?}");
         let mut command = this_test();
         machine.apply(&mut command).env(IN_CHILD, "1");
+        // A file, because a pipe would stay open for as long as any orphan lives.
+        let log_path = machine.directory().join("output");
+        let log = File::create(&log_path).expect("create the log");
         command
             .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(Stdio::piped());
-        let child = command.spawn().expect("start the test again");
-        let pid = child.id();
-        let ended = child.wait_with_output().expect("wait for the test");
+            .stdout(log.try_clone().expect("share the log"))
+            .stderr(log);
+        let mut child = command.spawn().expect("start the test again");
+        let Some(status) = wait_or_kill(&mut child, machine.patience) else {
+            let output = fs::read(log_path).unwrap_or_default();
+            panic!(
+                "hung on {machine:?} for {:?}:\n{}",
+                machine.patience,
+                String::from_utf8_lossy(&output)
+            );
+        };
+        let output = fs::read(log_path).expect("read the log");
         let report = machine.report();
         check(Outcome {
             profile: machine.profile(),
-            status: ended.status,
-            output: String::from_utf8_lossy(&[ended.stdout, ended.stderr].concat()).into_owned(),
-            process: report.process(pid),
+            status,
+            output: String::from_utf8_lossy(&output).into_owned(),
+            process: report.process(child.id()),
             report,
         });
     }
+}
+
+/// Waits for a child, and kills it if it has not ended within `patience`.
+pub fn wait_or_kill(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
+    let start = Instant::now();
+    while start.elapsed() < patience {
+        match child.try_wait().expect("wait for the child") {
+            Some(status) => return Some(status),
+            None => thread::sleep(
+                (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
+            ),
+        }
+    }
+    let _ = child.kill().and_then(|()| child.wait());
+    None
 }
 
 /// The profile under which this process runs, if it runs under the simulator.

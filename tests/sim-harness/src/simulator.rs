@@ -22,6 +22,7 @@ pub struct Simulator {
     variables: BTreeMap<String, String>,
     without: Vec<String>,
     directory: OnceLock<PathBuf>,
+    pub(crate) patience: Duration,
 }
 
 impl Simulator {
@@ -32,6 +33,7 @@ impl Simulator {
             variables: BTreeMap::new(),
             without: Vec::new(),
             directory: OnceLock::new(),
+            patience: Duration::from_secs(300),
         }
     }
 
@@ -92,6 +94,12 @@ impl Simulator {
         self.env("CUDA_VISIBLE_DEVICES", list)
     }
 
+    /// Sets how long [`run`](crate::run) lets a body take. The default is five minutes.
+    pub fn patience(mut self, time: Duration) -> Self {
+        self.patience = time;
+        self
+    }
+
     /// Sets any other variable for the machine's processes.
     pub fn env(mut self, name: &str, value: impl ToString) -> Self {
         self.variables.insert(name.to_owned(), value.to_string());
@@ -129,7 +137,7 @@ impl Simulator {
         self
     }
 
-    fn directory(&self) -> &Path {
+    pub(crate) fn directory(&self) -> &Path {
         static MADE: AtomicU32 = AtomicU32::new(0);
         self.directory.get_or_init(|| {
             let directory = loop {

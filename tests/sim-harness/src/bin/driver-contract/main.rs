@@ -3,16 +3,16 @@
 mod checks;
 
 use std::process::{ExitCode, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, io, thread};
+use std::time::Duration;
+use std::{env, io};
 
 use checks::Check;
-use sim_harness::{Peer, Profile, cuda, current_profile, this_program};
+use sim_harness::{Peer, Profile, cuda, current_profile, this_program, wait_or_kill};
 
 const USAGE: &str = "usage: driver-contract [PROFILE]";
 /// The exit status that test drivers take to mean "skipped".
 const SKIPPED: u8 = 77;
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(30);
 
 fn main() -> ExitCode {
     let arguments: Vec<String> = env::args().skip(1).collect();
@@ -90,17 +90,10 @@ fn observe(check: &Check) -> String {
     let mut command = this_program();
     command.args(["--check", check.name]).stdout(Stdio::piped());
     let mut child = command.spawn().expect("start a check");
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match child.try_wait().expect("wait for a check") {
-            Some(status) if status.success() => break,
-            Some(status) => return checks::describe_crash(status),
-            None if Instant::now() < deadline => thread::sleep(Duration::from_millis(2)),
-            None => {
-                let _ = child.kill().and_then(|()| child.wait());
-                return "hung".to_owned();
-            }
-        }
+    match wait_or_kill(&mut child, PATIENCE) {
+        None => return "hung".to_owned(),
+        Some(status) if !status.success() => return checks::describe_crash(status),
+        Some(_) => {}
     }
     io::read_to_string(child.stdout.expect("piped above"))
         .expect("read the answer")
