@@ -39,7 +39,8 @@ assert result == b"jello"
 
 # The handle goes by value. Only an intact one is recognised as this process's own.
 handle = ok(driver.cuIpcGetMemHandle(device))
-assert driver.cuIpcOpenMemHandle(handle, 1)[0] == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT
+code, _ = driver.cuIpcOpenMemHandle(handle, 1)
+assert code == driver.CUresult.CUDA_ERROR_INVALID_CONTEXT
 
 ok(driver.cuCtxSynchronize())
 ok(driver.cuEventDestroy(event))

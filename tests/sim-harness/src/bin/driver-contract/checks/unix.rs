@@ -78,16 +78,8 @@ pub fn checks() -> Vec<Check> {
         }),
         Check::new("the host reads a device address", "signal 11", || {
             let device = start_with_memory(7)?;
-            // SAFETY: a limit of zero only keeps the crash from leaving a core file.
-            unsafe {
-                libc::setrlimit(
-                    libc::RLIMIT_CORE,
-                    &libc::rlimit {
-                        rlim_cur: 0,
-                        rlim_max: 0,
-                    },
-                )
-            };
+            // SAFETY: this only keeps the crash from dumping a whole GPU process.
+            unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0_usize) };
             // SAFETY: the read faults, or else the platform lets the host read this memory.
             answer!(unsafe { (device as *const u8).read_volatile() })
         }),
