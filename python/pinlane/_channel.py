@@ -1,0 +1,148 @@
+"""The two ends of a channel."""
+
+import array
+import sys
+from collections.abc import Iterator
+from typing import Any, Literal, Self
+
+from . import _native
+from ._packing import PICKLE, pack, unpack
+from ._values import Tagged
+
+Backing = Literal["auto", "shm", "memfd"]
+
+
+class _End:
+    _end: _native.Sender | _native.Receiver
+
+    def close(self) -> None:
+        """Close in good order. What was sent still arrives, and what was received stays valid."""
+        self._end.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+class Sender(_End):
+    """One lane to the receiver of the channel `name`, which has `timeout` seconds to appear."""
+
+    _end: _native.Sender
+
+    def __init__(self, name: str, *, timeout: float | None = 30) -> None:
+        self._end = _native.Sender(name, timeout)
+
+    def send(self, obj: Any, timeout: float | None = None) -> None:
+        """Copy the arrays in `obj` into shared memory, and post it.
+
+        Arrays, `None`, bool, int, float, str and bytes, in lists, tuples and dicts with text keys,
+        can be read in any language. Anything else is pickled, with its arrays kept apart.
+        It waits while the receiver is behind; after a `TimeoutError` nothing has been sent.
+        """
+        self._end.send(obj, timeout, _adapt)
+
+
+class Receiver(_End):
+    """Listens on the channel `name`, for any number of senders.
+
+    `allow_pickle` lets a sender run any code here. `in_flight` bounds the batches that a lane may
+    be ahead. With `expected_lanes`, the stream ends once that many senders have closed. `device`
+    uploads every batch, and `pin_memory` registers the arenas with `pin_device`.
+    """
+
+    _end: _native.Receiver
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        allow_pickle: bool = False,
+        in_flight: int | None = None,
+        expected_lanes: int | None = None,
+        memory_limit: int | None = None,
+        backing: Backing = "auto",
+        pin_memory: bool = False,
+        pin_device: str | None = None,
+        device: str | None = None,
+        route: Literal["shared", "pinned", "staged", "ipc"] | None = None,
+    ) -> None:
+        self._untag = _unpickle if allow_pickle else _refuse_pickle
+        options = {
+            "in_flight": checked_count("in_flight", in_flight),
+            "expected_lanes": checked_count("expected_lanes", expected_lanes),
+            "memory_limit": checked_count("memory_limit", memory_limit),
+            "backing": backing,
+            "pin_memory": pin_memory or None,
+            "pin_device": pin_device,
+            "device": device,
+            "route": route,
+        }
+        self._end = _native.Receiver(name, options)
+
+    def recv(self, timeout: float | None = None) -> Any:
+        """The next batch, with a `pinlane.Tensor` for each array.
+
+        Raises `TimeoutError`, `ClosedError` at the end of the stream, and `PeerDiedError` once for
+        each sender that dies. The receiver stays usable.
+        """
+        return self._end.recv(timeout, self._untag)
+
+    def __iter__(self) -> Iterator[Any]:
+        """The batches, until the stream ends or this receiver is closed."""
+        while True:
+            try:
+                yield self.recv()
+            except _native.ClosedError:
+                return
+
+    def stats(self) -> dict[str, Any]:
+        """Counters of batches, routes, memory and waiting."""
+        return self._end.stats()
+
+    def fileno(self) -> int:
+        """A descriptor for `select`, readable when `recv(timeout=0)` has something to do."""
+        return self._end.fileno()
+
+
+def checked_count(name: str, value: int | None) -> int | None:
+    """Refuses what is neither `None` nor a positive integer."""
+    if value is None:
+        return None
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be an integer or None, not {value!r}")
+    if not 0 < value <= sys.maxsize:
+        raise ValueError(f"{name} must be between 1 and {sys.maxsize}, not {value}")
+    return int(value)
+
+
+def _adapt(obj: Any) -> tuple[bool, Any]:
+    """`(True, an array)`, or `(False, something plainer)`, for what is not plain Python."""
+    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+    if numpy and isinstance(obj, numpy.ndarray | numpy.generic):
+        # A subclass, such as a masked array, is more than its elements.
+        is_bare = isinstance(obj, numpy.generic) or type(obj) in (numpy.ndarray, numpy.memmap)
+        if is_bare and obj.dtype.char in "?bBhHiIlLqQefdFD":
+            return True, obj
+    elif torch and isinstance(obj, torch.Tensor):
+        from ._tensor_packing import as_array
+
+        if (tensor := as_array(obj)) is not None:
+            return True, tensor
+    elif isinstance(obj, bytearray | memoryview | array.array) or hasattr(obj, "__dlpack__"):
+        return True, obj
+    return False, pack(obj)
+
+
+def _unpickle(tagged: Tagged) -> Any:
+    return unpack(tagged.value) if tagged.tag == PICKLE else tagged
+
+
+def _refuse_pickle(tagged: Tagged) -> Tagged:
+    if tagged.tag == PICKLE:
+        raise ValueError(
+            "the batch holds a pickled object, and was dropped: pass allow_pickle=True to the "
+            "Receiver if its senders may run code in this process"
+        )
+    return tagged

@@ -1,0 +1,123 @@
+"""The DataLoader."""
+
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import torch
+from torch.utils.data import Dataset, Sampler
+
+from .._channel import Backing
+from ._iterator import EpochIterator
+from ._local import LocalIterator
+from ._parallel import ParallelIterator
+from ._session import OnWorkerDeath, Options, Seeding, Session
+from ._state import Checkpoints
+
+_T_co = TypeVar("_T_co", covariant=True)
+_STATE_METHODS = ("state_dict", "load_state_dict")
+
+
+def iterate(loader: Any, session: Session) -> EpochIterator:
+    """A new iterator, over any object that torch's own iterators would accept."""
+    return (ParallelIterator if loader.num_workers else LocalIterator)(loader, session)
+
+
+class DataLoader(torch.utils.data.DataLoader[_T_co]):
+    """torch's DataLoader, with batches collated straight into shared, reused, pinned memory.
+
+    It takes all of torch's arguments, and gives the same batches for the same seed. Its own are:
+
+    Args:
+        device: a CUDA device on which batches arrive, uploaded ahead of the consumer.
+        memory_limit: the most bytes of shared memory to use. By default the pool grows as needed.
+        backing: `"shm"` for `/dev/shm`, `"memfd"`, or `"auto"` for whichever has room.
+        on_worker_death: `"raise"`, or `"respawn"` to replace the worker and redo its batches.
+        seeding: `"worker"` seeds each worker as torch does. `"batch"` seeds `random`, NumPy and
+            torch for each batch, so that results depend on neither workers, deaths nor resuming.
+        stateful: gives the loader `state_dict()` and `load_state_dict()`.
+    """
+
+    state_dict: Callable[[], dict[str, Any]]
+    """Only with `stateful=True`: frameworks call it unasked on any loader that has it."""
+    load_state_dict: Callable[[Mapping[str, Any]], None]
+
+    def __init__(
+        self,
+        dataset: Dataset[_T_co],
+        batch_size: int | None = 1,
+        shuffle: bool | None = None,
+        sampler: Sampler[Any] | Iterable[Any] | None = None,
+        batch_sampler: Sampler[list[Any]] | Iterable[list[Any]] | None = None,
+        num_workers: int = 0,
+        collate_fn: Callable[[Any], Any] | None = None,
+        pin_memory: bool = False,
+        drop_last: bool = False,
+        timeout: float = 0,
+        worker_init_fn: Callable[[int], None] | None = None,
+        multiprocessing_context: Any = None,
+        generator: torch.Generator | None = None,
+        *,
+        prefetch_factor: int | None = None,
+        persistent_workers: bool = False,
+        pin_memory_device: str = "",
+        in_order: bool = True,
+        device: torch.device | str | int | None = None,
+        memory_limit: int | None = None,
+        backing: Backing = "auto",
+        on_worker_death: OnWorkerDeath = "raise",
+        seeding: Seeding = "worker",
+        stateful: bool = False,
+    ) -> None:
+        options = Options(device, memory_limit, backing, on_worker_death, seeding, stateful)
+        super().__init__(
+            dataset,
+            batch_size=batch_size,
+            shuffle=shuffle,
+            sampler=sampler,
+            batch_sampler=batch_sampler,
+            num_workers=num_workers,
+            collate_fn=collate_fn,
+            pin_memory=pin_memory,
+            drop_last=drop_last,
+            timeout=timeout,
+            worker_init_fn=worker_init_fn,
+            multiprocessing_context=multiprocessing_context,
+            generator=generator,
+            prefetch_factor=prefetch_factor,
+            persistent_workers=persistent_workers,
+            pin_memory_device=pin_memory_device,
+            in_order=in_order,
+        )
+        # Frameworks rebuild a loader from the attributes named like its arguments. Only the
+        # session's options count, so a subclass may use these names for itself.
+        for field in dataclasses.fields(options):
+            self._offer(field.name, getattr(options, field.name))
+        self._adopt(Session(options))
+
+    def _offer(self, name: str, value: Any) -> None:
+        if not hasattr(type(self), name):
+            vars(self).setdefault(name, value)
+
+    def _adopt(self, session: Session) -> None:
+        self._pinlane = session
+        if session.options.stateful:
+            session.checkpoints = Checkpoints(self, session.history)
+            for name in _STATE_METHODS:
+                self._offer(name, getattr(session.checkpoints, name))
+
+    def _get_iterator(self) -> EpochIterator:
+        self.check_worker_number_rationality()
+        return iterate(self, self._pinlane)
+
+    def stats(self) -> dict[str, Any]:
+        """Counters since the loader was made: batches, routes, memory, and who waits for whom."""
+        return self._pinlane.pool.stats()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {key: value for key, value in vars(self).items() if key not in _STATE_METHODS}
+        return state | {"_iterator": None, "_pinlane": self._pinlane.options}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adopt(Session(state["_pinlane"]))

@@ -1,0 +1,113 @@
+"""What passes between the consumer and its workers, besides batches."""
+
+import io
+import pickle
+import reprlib
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, NoReturn
+
+import torch
+from torch._utils import ExceptionWrapper
+
+# The steps that `Engine.next` returns.
+COLLATED, PACKED, FAILED, ENDED, DIED, IDLE, WAITING = range(7)
+
+
+class Plan(NamedTuple):
+    workers: int
+    prefetch: int
+    to_whoever_is_free: bool
+    in_order: bool
+
+
+class Position(NamedTuple):
+    """How much of an epoch has been delivered."""
+
+    delivered: int = 0
+    """Every batch below this number."""
+    ahead: Sequence[int] = ()
+    """Those delivered out of order."""
+    next_worker: int = 0
+    workers: Sequence[tuple[int, bool, bytes | None]] = ()
+    """Each worker's batches, whether its stream has ended, and its dataset's pickled state."""
+
+
+class Setup(NamedTuple):
+    """What whoever reads the dataset must know about an epoch."""
+
+    epoch: int
+    batch_seed: int | None
+    """From which each batch's seed follows, with `seeding="batch"`."""
+    shared_seed: int | None
+    """For a DataPipe's shufflers."""
+
+
+class OrderWriter(pickle.Pickler):
+    """Pickles indices. A tensor goes by value, since it may be a slice of the whole permutation."""
+
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is not torch.Tensor or obj.layout is not torch.strided:
+            return NotImplemented
+        if obj.is_cpu and obj.dtype in (torch.int64, torch.int32, torch.bool):
+            return _index_tensor, (obj.tolist(), obj.dtype, tuple(obj.shape))
+        return obj.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+    def write(self, index: Any) -> bytes:
+        self._file.seek(0)
+        self._file.truncate()
+        self.clear_memo()
+        self.dump(index)
+        return self._file.getvalue()
+
+
+def _index_tensor(items: Any, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.tensor(items, dtype=dtype, device="cpu").reshape(shape)
+
+
+_SHORT = reprlib.Repr()
+_SHORT.maxlist = _SHORT.maxtuple = 1024
+_SHORT.maxother = _SHORT.maxstring = 4096
+
+
+def describe_order(number: int, order: bytes, is_stream: bool) -> str:
+    if is_stream:
+        return "the next batch of its stream"
+    return f"batch {number}, indices {_SHORT.repr(pickle.loads(order))}"
+
+
+_FORK_ADVICE = (
+    "\nA forked worker cannot use CUDA. Return host tensors and pass device= to the DataLoader, "
+    'or pass multiprocessing_context="spawn".\n'
+)
+
+
+def report_error(error: BaseException, worker: int) -> bytes:
+    """An exception as its traceback and its classes, since it may not pickle, nor they."""
+    classes = []
+    for cls in type(error).__mro__:
+        with suppress(Exception):
+            if issubclass(cls, BaseException):
+                classes.append(pickle.dumps(cls))
+    text = "".join(traceback.format_exception(error))
+    if "Cannot re-initialize CUDA in forked subprocess" in text:
+        text += _FORK_ADVICE
+    return pickle.dumps((classes, text, worker))
+
+
+def raise_reported(report: bytes) -> NoReturn:
+    """Raises a worker's exception as torch does, as the nearest class that exists here."""
+    classes, text, worker = pickle.loads(report)
+    wrapper: Any = ExceptionWrapper.__new__(ExceptionWrapper)
+    wrapper.exc_msg, wrapper.where = text, f"in DataLoader worker process {worker}"
+    for pickled in classes:
+        with suppress(Exception):
+            wrapper.exc_type = pickle.loads(pickled)
+            break
+    wrapper.reraise()
+    raise AssertionError("reraise returned")

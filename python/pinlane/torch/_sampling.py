@@ -1,0 +1,158 @@
+"""A sampler's epoch, recorded so that another process can take it up."""
+
+import pickle
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from torch.utils.data import BatchSampler
+
+from . import _random
+from ._fetcher import has_state
+
+# How many of a sampler's states may pile up before those of delivered batches are dropped.
+_SPARE_MARKS = 64
+
+
+class Sampling:
+    """A loader's samplers, and the generators that they may draw from."""
+
+    def __init__(self, loader: Any) -> None:
+        self.index_sampler = loader._index_sampler
+        self.generator = loader.generator
+        self.own_generators = {"loader": loader.generator} if loader.generator else {}
+        chain = [self.index_sampler]
+        while (inner := getattr(chain[-1], "sampler", None)) is not None and len(chain) < 8:
+            chain.append(inner)
+        for depth, sampler in enumerate(chain):
+            for name, value in getattr(sampler, "__dict__", {}).items():
+                if _random.is_generator(value):
+                    self.own_generators[f"sampler{depth}.{name}"] = value
+        self.generators = {**_random.GLOBALS, **self.own_generators}
+        self.keeper = next(filter(has_state, chain), None)
+        """The outermost sampler that has a state of its own."""
+        self.is_batched = type(self.index_sampler) is BatchSampler
+        # Any other sampler around the keeper may hold indices that it has not yielded yet.
+        self.keeper_leads = any(it is self.keeper for it in chain[: 1 + self.is_batched])
+
+    def mark(self) -> bytes | None:
+        """The keeper's state, now."""
+        return None if self.keeper is None else pickle.dumps(self.keeper.state_dict())
+
+    def load(self, state: Any) -> None:
+        if self.keeper is not None:
+            self.keeper.load_state_dict(state)
+
+
+class Draws:
+    """Iterates over the indices of one epoch.
+
+    `may_be_spent` says that the sampler's state was loaded from between two epochs, and may stand
+    at the end of the first.
+    """
+
+    SAVED = ("state", "at", "drawn", "exhausted", "over", "generators")
+
+    def __init__(self, sampling: Sampling, may_be_spent: bool = False, drawn: int = 0) -> None:
+        self.delivered: Callable[[], int] = lambda: 0
+        self.starts: dict[str, Any] = {}
+        """The state of each generator before the sampler first drew from it."""
+        self._sampling = sampling
+        self._may_be_spent = may_be_spent
+        self._origin = self._drawn = drawn
+        self._backlog: deque[Any] = deque()
+        self._exhausted = self._last_was_short = False
+        self._opening = sampling.mark()
+        self._first_mark = self._opening if drawn else None
+        self._marks = {drawn: self._opening}
+        with self._noting_generators():
+            self._iterator = iter(sampling.index_sampler)
+
+    @contextmanager
+    def _noting_generators(self) -> Iterator[None]:
+        before = _random.snapshot(self._sampling.generators)
+        try:
+            yield
+        finally:
+            after = _random.snapshot(self._sampling.generators)
+            self.starts = {k: v for k, v in before.items() if v != after[k]} | self.starts
+
+    def __iter__(self) -> "Draws":
+        return self
+
+    def __next__(self) -> Any:
+        return self._backlog.popleft() if self._backlog else self._draw()
+
+    def _draw(self) -> Any:
+        sampling = self._sampling
+        try:
+            index = next(self._iterator) if self._drawn > self._origin else self._draw_first()
+        except StopIteration:
+            self._exhausted = True
+            raise
+        self._drawn += 1
+        if sampling.keeper is not None:
+            self._marks[self._drawn] = mark = sampling.mark()
+            self._first_mark = self._first_mark or mark
+            size = sampling.index_sampler.batch_size if sampling.is_batched else None
+            self._last_was_short = size is not None and len(index) < size
+            if self._drawn % _SPARE_MARKS == 0:
+                floor = self.delivered()
+                self._marks = {at: it for at, it in self._marks.items() if at >= floor}
+        return index
+
+    def _draw_first(self) -> Any:
+        with self._noting_generators():
+            # A generator of the sampler's own may come into use at any later draw.
+            self.starts = _random.snapshot(self._sampling.own_generators) | self.starts
+            if self._may_be_spent:
+                self._may_be_spent = False
+                with suppress(StopIteration):
+                    return next(self._iterator)
+                self._iterator = iter(self._sampling.index_sampler)
+            return next(self._iterator)
+
+    def save(self, delivered: int) -> dict[str, Any]:
+        """The sampler's place after `delivered` batches.
+
+        A state that moves with every draw is taken to hold the place. Any other is saved as the
+        epoch found it, and the indices are drawn again.
+        """
+        moves = self._origin > 0 or self._marks.get(self._drawn) != self._first_mark
+        at = delivered if self._sampling.keeper_leads and moves else 0
+        state = self._marks[at] if at else self._opening
+        return {
+            "state": state and pickle.loads(state),
+            "at": at,
+            "drawn": self._drawn,
+            "exhausted": self._exhausted,
+            # The sampler has run out, and may have reset itself.
+            "over": self._last_was_short and at == self._drawn,
+            "generators": self.starts,
+        }
+
+    @classmethod
+    def resume(cls, sampling: Sampling, saved: dict[str, Any], delivered: int) -> "Draws":
+        """Draws again what had been drawn, and leaves every generator as it finds it."""
+        at = saved["at"]
+        with _random.preserved(sampling.generators):
+            _random.restore(sampling.generators, saved["generators"])
+            sampling.load(saved["state"])
+            draws = cls(sampling, sampling.keeper is not None and at == 0, at)
+            if saved["over"]:
+                draws._iterator, draws._last_was_short = iter(()), True
+            draws.delivered = lambda: delivered
+            backlog: deque[Any] = deque()
+            with suppress(StopIteration):
+                for number in range(at, saved["drawn"] + saved["exhausted"]):
+                    index = draws._draw()
+                    if number >= delivered:
+                        backlog.append(index)
+        if draws._drawn < delivered:
+            raise ValueError(
+                f"the state has {delivered} batches delivered, "
+                f"but the sampler now ends after {draws._drawn}"
+            )
+        draws._backlog, draws.starts = backlog, draws.starts | saved["generators"]
+        return draws

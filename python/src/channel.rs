@@ -1,0 +1,125 @@
+//! The two ends of a channel. `pinlane._channel` adds pickling and the documentation.
+
+use pinlane::{ReceiverOptions, SenderOptions};
+use pyo3::{exceptions::PyTypeError, prelude::*, types::PyDict};
+
+use crate::{
+    error::Result,
+    guarded::{Deadline, Guarded},
+    outlet::Outlet,
+    stats,
+    tensor::Tensor,
+    tree::{self, Builder, Special},
+};
+
+/// The options of a receiver or a loader, by name. `None` leaves the library's default.
+pub fn receiver_options(given: &Bound<'_, PyDict>) -> Result<ReceiverOptions> {
+    let mut options = ReceiverOptions::new().interrupt_on_signal(true);
+    for (name, value) in given.iter().filter(|(_, value)| !value.is_none()) {
+        let text = || value.extract::<String>();
+        options = match name.extract::<String>()?.as_str() {
+            "in_flight" => options.in_flight(value.extract()?),
+            "expected_lanes" => options.expected_lanes(value.extract()?),
+            "memory_limit" => options.memory_limit(value.extract()?),
+            "pin_memory" => options.pin_memory(value.is_truthy()?),
+            "backing" => options.backing(text()?.parse()?),
+            "route" => options.route(text()?.parse()?),
+            "pin_device" => options.pin_device(text()?.parse()?),
+            "device" => options.device(text()?.parse()?),
+            name => return Err(PyTypeError::new_err(format!("no option is called {name}")).into()),
+        };
+    }
+    Ok(options)
+}
+
+/// Builds `pinlane.Tensor`s, and lets a function replace each `Tagged`.
+pub struct Plain<'a, 'py>(pub Python<'py>, pub Option<&'a Bound<'py, PyAny>>);
+
+impl<'py> Builder<'py> for Plain<'_, 'py> {
+    fn tensor(&mut self, tensor: pinlane::Tensor) -> Result<Bound<'py, PyAny>> {
+        Ok(Bound::new(self.0, Tensor(tensor))?.into_any())
+    }
+
+    fn tagged(&mut self, tagged: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
+        Ok(match self.1 {
+            Some(replace) => replace.call1((tagged,))?,
+            None => tagged,
+        })
+    }
+}
+
+#[pyclass(frozen, module = "pinlane._native")]
+pub struct Receiver(Guarded<pinlane::Receiver>);
+
+#[pymethods]
+impl Receiver {
+    #[new]
+    fn new(py: Python<'_>, name: &str, options: &Bound<'_, PyDict>) -> Result<Self> {
+        let options = receiver_options(options)?;
+        let receiver = py.detach(|| options.bind(name))?;
+        Ok(Self(Guarded::new("Receiver", receiver)))
+    }
+
+    fn recv<'py>(
+        &self,
+        timeout: Option<f64>,
+        untag: &Bound<'py, PyAny>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let (py, deadline) = (untag.py(), Deadline::after(timeout)?);
+        let batch = (self.0).wait(py, deadline, |receiver, wait| receiver.recv_within(wait))?;
+        tree::to_object(py, batch.into_value(), &mut Plain(py, Some(untag)))
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
+        let (stats, reason) = self.0.with(py, |it| Ok((it.stats(), it.route_reason())))?;
+        let dict = stats::of_receiver(py, &stats)?;
+        dict.set_item("route_reason", reason)?;
+        Ok(dict)
+    }
+
+    fn fileno(&self, py: Python<'_>) -> Result<i64> {
+        self.0.with(py, |receiver| Ok(receiver.raw_descriptor()))
+    }
+
+    fn close(&self, py: Python<'_>) {
+        self.0.close(py, drop);
+    }
+}
+
+#[pyclass(frozen, module = "pinlane._native")]
+pub struct Sender(Guarded<pinlane::Sender>);
+
+#[pymethods]
+impl Sender {
+    #[new]
+    fn new(py: Python<'_>, name: &str, timeout: Option<f64>) -> Result<Self> {
+        let options = SenderOptions::new().interrupt_on_signal(true);
+        let connect = |wait| options.clone().timeout(wait).connect(name);
+        let sender = Deadline::after(timeout)?.run(py, connect)??;
+        Ok(Self(Guarded::new("Sender", sender)))
+    }
+
+    /// `adapt` gives, for what is not plain Python, an array or something plainer, and says which.
+    fn send(
+        &self,
+        object: &Bound<'_, PyAny>,
+        timeout: Option<f64>,
+        adapt: &Bound<'_, PyAny>,
+    ) -> Result<()> {
+        let (py, deadline) = (object.py(), Deadline::after(timeout)?);
+        let mut outlet = Outlet::new(py, &self.0, deadline);
+        let mut value = tree::from_object(object, 0, &mut |object| {
+            Ok(match adapt.call1((object,))?.extract()? {
+                (true, array) => Special::Tensor(outlet.copy(&array)?),
+                (false, other) => Special::Replaced(other),
+            })
+        })?;
+        (self.0).wait(py, deadline, |sender, wait| {
+            sender.send_within(&mut value, wait)
+        })
+    }
+
+    fn close(&self, py: Python<'_>) {
+        self.0.close(py, drop);
+    }
+}

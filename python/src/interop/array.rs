@@ -1,0 +1,68 @@
+//! A foreign array, whichever protocol it speaks.
+
+use pinlane::{Device, Layout, Strided, TensorMut, dlpack::View};
+
+use super::buffer::Buffer;
+
+/// A foreign array that is being read.
+pub enum Array<'a> {
+    Dlpack(View<'a>),
+    Buffer(Buffer<'a>),
+}
+
+impl Array<'_> {
+    /// The dtype and shape, in C order.
+    #[inline]
+    pub fn layout(&self) -> &Layout {
+        match self {
+            Self::Dlpack(view) => view.layout(),
+            Self::Buffer(buffer) => &buffer.layout,
+        }
+    }
+
+    #[inline]
+    pub fn is_on_host(&self) -> bool {
+        match self {
+            Self::Dlpack(view) => view.device().is_cpu(),
+            Self::Buffer(_) => true,
+        }
+    }
+
+    /// The bytes, if they lie on the host in C order.
+    #[inline]
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        match self {
+            Self::Dlpack(view) => view.as_bytes(),
+            Self::Buffer(buffer) => buffer.as_bytes(),
+        }
+    }
+
+    fn strided(&self) -> pinlane::Result<Strided<'_>> {
+        match self {
+            Self::Dlpack(view) => view.strided(),
+            Self::Buffer(buffer) => buffer.strided(),
+        }
+    }
+
+    /// Copies a host array, in C order, into `target` from byte `offset` on.
+    #[inline]
+    pub fn copy_into(&self, target: &mut TensorMut, offset: usize) -> pinlane::Result<()> {
+        if let Some(bytes) = self.as_bytes() {
+            return target.write_at(offset, bytes);
+        }
+        let total = target.layout().byte_len();
+        let part = &mut target.as_bytes_mut()?[offset..][..self.layout().byte_len()];
+        self.strided()?.copy_to(part, total)
+    }
+
+    /// The description of an array on a device, for a copy that runs without the GIL.
+    pub fn on_device(&self) -> pinlane::Result<Option<(Device, usize, Layout)>> {
+        match self {
+            Self::Dlpack(view) if !view.device().is_cpu() => {
+                let address = view.as_ptr() as usize;
+                Ok(Some((view.device().clone(), address, view.dense_layout()?)))
+            }
+            _ => Ok(None),
+        }
+    }
+}

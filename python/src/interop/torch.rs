@@ -1,0 +1,176 @@
+//! torch's tensors, through DLPack's C exchange API where torch has it.
+
+use std::{
+    ffi::{c_int, c_void},
+    mem::MaybeUninit,
+    ptr,
+};
+
+use pinlane::{
+    DType, Device, Layout, Stream,
+    dlpack::{
+        DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, Owned, View,
+    },
+};
+use pyo3::{ffi, intern, prelude::*, sync::PyOnceLock, types::PyCapsule};
+
+use super::capsule::{self, Capsule};
+use crate::error::Result;
+
+/// `DLPackExchangeAPI`. A function returns 0, or sets a Python exception.
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Exchange {
+    version: DLPackVersion,
+    _previous: usize,
+    _allocate: usize,
+    _managed_from_object: usize,
+    to_object:
+        unsafe extern "C" fn(*mut DLManagedTensorVersioned, *mut *mut ffi::PyObject) -> c_int,
+    describe: Option<unsafe extern "C" fn(*mut ffi::PyObject, *mut DLTensor) -> c_int>,
+    current_stream: unsafe extern "C" fn(i32, i32, *mut *mut c_void) -> c_int,
+}
+
+impl Exchange {
+    fn of(tensor_type: &Bound<'_, PyAny>) -> Option<Self> {
+        let capsule = tensor_type.getattr("__dlpack_c_exchange_api__").ok()?;
+        let capsule = capsule.cast::<PyCapsule>().ok()?;
+        let table = capsule.pointer_checked(Some(c"dlpack_exchange_api")).ok()?;
+        // SAFETY: the version comes first, and fixes the layout of a table that is never freed.
+        unsafe {
+            let major = table.cast::<DLPackVersion>().read().major;
+            (major == DLPackVersion::CURRENT.major).then(|| table.cast::<Self>().read())
+        }
+    }
+}
+
+/// What we use of the module.
+pub struct Torch {
+    module: Py<PyModule>,
+    tensor_type: Py<PyAny>,
+    is_neg: Py<PyAny>,
+    untyped_storage: Py<PyAny>,
+    exchange: Option<Exchange>,
+}
+
+impl Torch {
+    /// Imports torch.
+    pub fn get(py: Python<'_>) -> PyResult<&'static Self> {
+        static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
+        TORCH.get_or_try_init(py, || {
+            let module = py.import("torch")?;
+            let tensor_type = module.getattr("Tensor")?;
+            Ok(Self {
+                is_neg: tensor_type.getattr("is_neg")?.unbind(),
+                untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
+                exchange: Exchange::of(&tensor_type),
+                tensor_type: tensor_type.unbind(),
+                module: module.unbind(),
+            })
+        })
+    }
+
+    /// Whether `object` is a tensor, and of no subclass.
+    #[inline]
+    pub fn is_tensor(&self, object: &Bound<'_, PyAny>) -> bool {
+        object.get_type_ptr().cast() == self.tensor_type.as_ptr()
+    }
+
+    /// Whether a tensor of `dtype` is more than its bytes. DLPack tells none of this.
+    #[inline]
+    pub fn has_flags(&self, tensor: &Bound<'_, PyAny>, dtype: DType) -> PyResult<bool> {
+        use DType::*;
+        let py = tensor.py();
+        let is_integer = matches!(dtype, Bool | U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64);
+        let is_complex = matches!(dtype, Complex32 | Complex64 | Complex128);
+        Ok(self.is_neg.bind(py).call1((tensor,))?.is_truthy()?
+            || !is_integer && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+            || is_complex && tensor.call_method0(intern!(py, "is_conj"))?.is_truthy()?)
+    }
+
+    /// Lends a tensor's memory to `visit`, which must not let Python code run.
+    #[inline]
+    pub fn read<R>(
+        &self,
+        tensor: &Bound<'_, PyAny>,
+        visit: impl FnOnce(View<'_>) -> Result<R>,
+    ) -> Result<R> {
+        let Some(describe) = self.exchange.and_then(|exchange| exchange.describe) else {
+            return visit(Capsule::of(tensor)?.view()?);
+        };
+        assert!(self.is_tensor(tensor));
+        let mut description = MaybeUninit::uninit();
+        // SAFETY: the object is a tensor. On success the description is filled, and it stays valid
+        // until the tensor is changed, which the GIL holds off.
+        unsafe {
+            if describe(tensor.as_ptr(), description.as_mut_ptr()) != 0 {
+                return Err(PyErr::fetch(tensor.py()).into());
+            }
+            visit(View::of(description.assume_init_ref())?)
+        }
+    }
+
+    /// The stream on which torch now queues work for a CUDA device.
+    pub fn current_stream(&self, py: Python<'_>, device: &Device) -> PyResult<Stream> {
+        let cuda = self.module.bind(py).getattr(intern!(py, "cuda"))?;
+        cuda.call_method0(intern!(py, "init"))?;
+        let mut handle = ptr::null_mut();
+        if let Some(exchange) = self.exchange {
+            let DLDevice {
+                device_type,
+                device_id,
+            } = DLDevice::of(device);
+            // SAFETY: the GIL is held, and `handle` is writable.
+            if unsafe { (exchange.current_stream)(device_type, device_id, &mut handle) } != 0 {
+                return Err(PyErr::fetch(py));
+            }
+        } else {
+            let stream = cuda.call_method1("current_stream", (device.index(),))?;
+            handle = stream.getattr("cuda_stream")?.extract::<usize>()? as *mut c_void;
+        }
+        // SAFETY: torch never destroys the streams of its pool.
+        Ok(unsafe { Stream::from_raw(handle) })
+    }
+
+    /// A tensor with a storage of its own over `data`.
+    ///
+    /// `share_memory_()` swaps a storage's memory and runs the deleter at once, although NumPy
+    /// views may still point at it. Those keep the storage, so the storage keeps `anchor`.
+    ///
+    /// # Safety
+    ///
+    /// `data` must address `layout` on `device` while either `owner` or `anchor` lives.
+    pub unsafe fn wrap<'py>(
+        &self,
+        data: *mut u8,
+        layout: &Layout,
+        device: &Device,
+        owner: impl Send + 'static,
+        anchor: &Bound<'py, PyAny>,
+    ) -> PyResult<Bound<'py, PyAny>> {
+        let py = anchor.py();
+        let tensor = if let Some(exchange) = self.exchange {
+            let mut object = ptr::null_mut();
+            // SAFETY: the caller vouches for the memory. torch takes the export; if it fails, it
+            // does not say whether it did, so the export is left alone.
+            unsafe {
+                let export = Owned::export(data, layout, device, 0, owner).into_raw();
+                if (exchange.to_object)(export.as_ptr(), &mut object) != 0 {
+                    return Err(PyErr::fetch(py));
+                }
+                Bound::from_owned_ptr_or_err(py, object)?
+            }
+        } else {
+            // SAFETY: the caller vouches for the memory.
+            let export =
+                unsafe { Owned::<DLManagedTensor>::export(data, layout, device, 0, owner) };
+            let arguments = (capsule::wrap(py, export)?,);
+            self.module
+                .bind(py)
+                .call_method1("from_dlpack", arguments)?
+        };
+        let storage = self.untyped_storage.bind(py).call1((&tensor,))?;
+        storage.setattr(intern!(py, "_pinlane_block"), anchor)?;
+        Ok(tensor)
+    }
+}

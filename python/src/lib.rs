@@ -1,0 +1,67 @@
+//! The private native module of the Python package. `pinlane/_native.pyi` describes it.
+
+mod arena;
+mod channel;
+mod error;
+mod guarded;
+mod interop;
+mod loader;
+mod outlet;
+mod stats;
+mod tensor;
+mod tree;
+
+use std::ffi::OsString;
+
+use pinlane::DType;
+use pyo3::prelude::*;
+
+/// The probe's report, as JSON.
+#[pyfunction]
+fn probe(py: Python<'_>, driver: bool) -> PyResult<String> {
+    let report = py.detach(|| match driver {
+        true => pinlane::Probe::with_driver(),
+        false => pinlane::probe(),
+    });
+    serde_json::to_string(&report).map_err(|cause| error::Error::new_err(cause.to_string()))
+}
+
+/// Removes the names that killed processes left behind, and returns them.
+#[pyfunction]
+fn clean(py: Python<'_>) -> error::Result<Vec<String>> {
+    Ok(py.detach(pinlane::clean)?)
+}
+
+/// The names of the dtypes.
+#[pyfunction]
+fn dtypes() -> Vec<&'static str> {
+    DType::ALL.iter().map(|dtype| dtype.name()).collect()
+}
+
+/// Runs the `pinlane` command, which starts its workers with `own_command`.
+#[pyfunction]
+fn run_command(py: Python<'_>, arguments: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
+    py.detach(|| pinlane_cli::run(arguments, &own_command))
+}
+
+// Reading a foreign array relies on the GIL to keep its description still.
+#[pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        arena::Arena,
+        channel::{Receiver, Sender},
+        clean, dtypes,
+        error::{ClosedError, Error, PeerDiedError},
+        loader::{Engine, Worker, batch_seed},
+        probe, run_command,
+        tensor::{Tensor, to_torch},
+    };
+
+    #[pymodule_export]
+    const WAIT_SLICE_SECONDS: f64 = super::guarded::SLICE.as_secs_f64();
+
+    #[pymodule_export]
+    #[allow(non_upper_case_globals)]
+    const __version__: &str = env!("CARGO_PKG_VERSION");
+}

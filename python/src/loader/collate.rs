@@ -1,0 +1,225 @@
+//! torch's `default_collate` for exact types, from the samples straight into an arena.
+//!
+//! Whatever torch would promote, refuse or treat specially is declined with `None`, and is then
+//! left to torch.
+
+use pinlane::{DType, Element, Layout, Map, TensorMut, Value, limits::MAX_DEPTH};
+use pyo3::{
+    prelude::*,
+    sync::PyOnceLock,
+    types::{PyBool, PyBytes, PyDict, PyFloat, PyFrozenSet, PyInt, PyList, PyString, PyTuple},
+};
+use smallvec::SmallVec;
+
+use crate::{
+    error::Result,
+    interop::{Array, Torch, buffer},
+    outlet::{Outlet, Sends},
+    tree,
+};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// Gives up on the native path.
+macro_rules! or_decline {
+    ($option:expr) => {
+        match $option {
+            Some(value) => value,
+            None => return Ok(None),
+        }
+    };
+}
+
+/// The items of an exact list or tuple.
+pub fn items<'py>(object: &Object<'py>) -> Option<Vec<Object<'py>>> {
+    match object.cast_exact::<PyTuple>() {
+        Ok(tuple) => Some(tuple.iter().collect()),
+        Err(_) => Some(object.cast_exact::<PyList>().ok()?.iter().collect()),
+    }
+}
+
+/// Item `index` of an exact list or tuple of `len` items.
+fn item<'py>(object: &Object<'py>, index: usize, len: usize) -> Option<Object<'py>> {
+    if let Ok(tuple) = object.cast_exact::<PyTuple>() {
+        return (tuple.len() == len).then(|| tuple.get_item(index).ok())?;
+    }
+    let list = object.cast_exact::<PyList>().ok()?;
+    (list.len() == len).then(|| list.get_item(index).ok())?
+}
+
+fn is_text(object: &Object<'_>) -> bool {
+    object.is_exact_instance_of::<PyString>() || object.is_exact_instance_of::<PyBytes>()
+}
+
+pub struct Collator<'a, 'py, S> {
+    outlet: Outlet<'a, 'py, S>,
+    torch: &'static Torch,
+    /// NumPy's array type, and those of its scalar types that torch stacks unchanged.
+    numpy_types: &'a Bound<'py, PyFrozenSet>,
+}
+
+impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
+    pub fn new(outlet: Outlet<'a, 'py, S>) -> Result<Self> {
+        static NUMPY_TYPES: PyOnceLock<Py<PyFrozenSet>> = PyOnceLock::new();
+        let py = outlet.py;
+        Ok(Self {
+            torch: Torch::get(py)?,
+            numpy_types: NUMPY_TYPES.import(py, "pinlane.torch._collate", "NUMPY_TYPES")?,
+            outlet,
+        })
+    }
+
+    /// Collates a list of samples.
+    pub fn batch(&self, samples: &Object<'py>) -> Result<Option<Value<TensorMut>>> {
+        let samples: Vec<_> = or_decline!(samples.cast_exact::<PyList>().ok())
+            .iter()
+            .collect();
+        // Looking at one sample first saves copying the images of a batch that torch must redo.
+        match samples.first() {
+            Some(first) if self.is_plain(first, 0) => self.column(&samples, Value::List),
+            _ => Ok(None),
+        }
+    }
+
+    fn is_numpy(&self, object: &Object<'py>) -> bool {
+        self.numpy_types
+            .contains(object.get_type())
+            .unwrap_or(false)
+    }
+
+    fn is_plain(&self, sample: &Object<'py>, depth: usize) -> bool {
+        let inner = |item: &Object<'py>| depth + 2 < MAX_DEPTH && self.is_plain(item, depth + 1);
+        if self.torch.is_tensor(sample)
+            || sample.is_exact_instance_of::<PyInt>()
+            || sample.is_exact_instance_of::<PyFloat>()
+            || sample.is_exact_instance_of::<PyBool>()
+            || is_text(sample)
+        {
+            true
+        } else if let Some(items) = items(sample) {
+            items.iter().all(inner)
+        } else if let Some(entries) = tree::entries(sample) {
+            entries.iter().all(|(_, item)| inner(item))
+        } else {
+            self.is_numpy(sample)
+        }
+    }
+
+    /// Collates the same field of every sample. torch leaves text in the sequence that it gathered
+    /// the field in, which `sequence` makes.
+    fn column(
+        &self,
+        column: &[Object<'py>],
+        sequence: fn(Vec<Value<TensorMut>>) -> Value<TensorMut>,
+    ) -> Result<Option<Value<TensorMut>>> {
+        let first = &column[0];
+        let mut fields = Vec::new();
+        let mut gather = |field: &dyn Fn(&Object<'py>) -> Option<Object<'py>>, sequence| {
+            fields.clear();
+            fields.reserve(column.len());
+            for sample in column {
+                fields.push(or_decline!(field(sample)));
+            }
+            self.column(&fields, sequence)
+        };
+        if let Some(entries) = tree::entries(first).filter(|entries| !entries.is_empty()) {
+            let mut map = Map::with_capacity(entries.len());
+            for (key, _) in &entries {
+                let field =
+                    |of: &Object<'py>| of.cast_exact::<PyDict>().ok()?.get_item(key).ok()?;
+                map.insert(key.to_str()?, or_decline!(gather(&field, Value::List)?))?;
+            }
+            Ok(Some(map.into()))
+        } else if let Some(len @ 1..) = items(first).map(|items| items.len()) {
+            let mut list = Vec::with_capacity(len);
+            for index in 0..len {
+                list.push(or_decline!(gather(
+                    &|of| item(of, index, len),
+                    Value::Tuple
+                )?));
+            }
+            Ok(Some(Value::List(list)))
+        } else if is_text(first) {
+            let texts = column.iter().map(tree::scalar);
+            Ok(texts.collect::<Option<_>>().map(sequence))
+        } else {
+            Ok(self.stack(column)?.map(Value::Tensor))
+        }
+    }
+
+    /// Stacks numbers or arrays, all of one type, along a new first axis.
+    pub fn stack(&self, column: &[Object<'py>]) -> Result<Option<TensorMut>> {
+        let first = or_decline!(column.first());
+        if (column.iter()).any(|sample| sample.get_type_ptr() != first.get_type_ptr()) {
+            Ok(None)
+        } else if self.torch.is_tensor(first) {
+            self.arrays(column, true)
+        } else if first.is_exact_instance_of::<PyInt>() {
+            self.numbers(column, |number| number.extract::<i64>().ok())
+        } else if first.is_exact_instance_of::<PyFloat>() {
+            self.numbers(column, |number| number.extract::<f64>().ok())
+        } else if first.is_exact_instance_of::<PyBool>() {
+            self.numbers(column, |flag| {
+                flag.extract::<bool>().ok().map(pinlane::Bool::from)
+            })
+        } else if self.is_numpy(first) {
+            self.arrays(column, false)
+        } else {
+            Ok(None)
+        }
+    }
+
+    fn numbers<E: Element>(
+        &self,
+        column: &[Object<'py>],
+        convert: impl Fn(&Object<'py>) -> Option<E>,
+    ) -> Result<Option<TensorMut>> {
+        let mut stacked = self.outlet.reserve(&Layout::of::<E>([column.len()])?)?;
+        for (slot, number) in stacked.as_mut_slice()?.iter_mut().zip(column) {
+            *slot = or_decline!(convert(number));
+        }
+        Ok(Some(stacked))
+    }
+
+    /// Lends a host sample to `visit`. torch will raise its own error for one that is declined.
+    #[inline]
+    fn read<R>(
+        &self,
+        sample: &Object<'py>,
+        is_torch: bool,
+        visit: impl FnOnce(&Array<'_>) -> Option<R>,
+    ) -> Option<R> {
+        let visit = |array: Array<'_>| Ok(array.is_on_host().then(|| visit(&array)).flatten());
+        match is_torch {
+            true => self
+                .torch
+                .read(sample, |view| visit(Array::Dlpack(view)))
+                .ok()?,
+            false => buffer::read(sample, |buffer| match buffer.suits_torch() {
+                true => visit(Array::Buffer(buffer)),
+                false => Ok(None),
+            })
+            .ok()??,
+        }
+    }
+
+    fn arrays(&self, column: &[Object<'py>], is_torch: bool) -> Result<Option<TensorMut>> {
+        let row = or_decline!(self.read(&column[0], is_torch, |it| Some(it.layout().clone())));
+        let dtype: DType = row.dtype();
+        let shape = [column.len()]
+            .into_iter()
+            .chain(row.shape().iter().copied());
+        let layout = or_decline!(Layout::new(dtype, shape.collect::<SmallVec<[_; 8]>>()).ok());
+        let mut stacked = self.outlet.reserve(&layout)?;
+        for (index, sample) in column.iter().enumerate() {
+            if is_torch && self.torch.has_flags(sample, dtype)? {
+                return Ok(None);
+            }
+            or_decline!(self.read(sample, is_torch, |array| {
+                let offset = index * row.byte_len();
+                (*array.layout() == row).then(|| array.copy_into(&mut stacked, offset))
+            }))?;
+        }
+        Ok(Some(stacked))
+    }
+}

@@ -1,0 +1,194 @@
+//! A worker's end of the engine.
+
+use std::cell::RefCell;
+
+use pinlane::{Layout, Sender, SenderOptions, TensorMut, Value};
+use pinlane_loader::engine::{self, Work};
+use pyo3::{
+    IntoPyObjectExt,
+    prelude::*,
+    types::{PyBytes, PyList},
+};
+
+use super::{
+    collate::{self, Collator},
+    lease::{Leases, Staged},
+};
+use crate::{
+    error::Result,
+    guarded::{Deadline, Guarded},
+    interop::{Torch, buffer},
+    outlet::{Outlet, Sends},
+    tree::{self, Special},
+};
+
+impl Sends for engine::Worker {
+    fn sender(&mut self) -> &mut Sender {
+        self.sender()
+    }
+}
+
+/// [`Work`], free of the worker's lock.
+enum Task {
+    Epoch(Vec<u8>, u64, Option<Vec<u8>>),
+    Order(u64, Vec<u8>),
+    Stop,
+}
+
+#[pyclass(frozen, module = "pinlane._native")]
+pub struct Worker {
+    worker: Guarded<engine::Worker>,
+    leases: Leases,
+}
+
+impl Worker {
+    fn outlet<'py>(&self, py: Python<'py>) -> Outlet<'_, 'py, engine::Worker> {
+        Outlet::new(py, &self.worker, Deadline::NEVER)
+    }
+
+    fn send(&self, py: Python<'_>, mut value: Value<TensorMut>) -> Result<()> {
+        (self.worker).wait(py, Deadline::NEVER, |worker, wait| {
+            worker.reply(&mut value, wait)
+        })
+    }
+
+    fn stage<'py>(
+        &self,
+        outlet: &mut Outlet<'_, 'py, engine::Worker>,
+        array: &Bound<'py, PyAny>,
+    ) -> Result<Staged> {
+        let leased = |bytes: Option<&[u8]>, layout: &Layout| {
+            let block = bytes.and_then(|bytes| self.leases.find(bytes));
+            Ok(block.map(|block| Staged::Leased(block, layout.clone())))
+        };
+        let torch = Torch::get(array.py())?;
+        if torch.is_tensor(array) {
+            match torch.read(array, |view| leased(view.as_bytes(), view.layout()))? {
+                Some(staged) => Ok(staged),
+                None => outlet.copy_torch(torch, array).map(Staged::Copied),
+            }
+        } else {
+            match buffer::read(array, |it| leased(it.as_bytes(), &it.layout))?.flatten() {
+                Some(staged) => Ok(staged),
+                None => outlet.copy(array).map(Staged::Copied),
+            }
+        }
+    }
+}
+
+#[pymethods]
+impl Worker {
+    /// Connects. With `watchdog`, this process ends within a second of the consumer's.
+    #[new]
+    fn new(py: Python<'_>, address: &str, watchdog: bool) -> Result<Self> {
+        let worker = py.detach(|| -> pinlane::Result<_> {
+            let worker = engine::Worker::connect(address, SenderOptions::new())?;
+            if watchdog {
+                worker.start_watchdog()?;
+            }
+            Ok(worker)
+        })?;
+        Ok(Self {
+            worker: Guarded::new("worker", worker),
+            leases: Leases::default(),
+        })
+    }
+
+    /// `(number, order)`, `(None, (setup, batches, state))` for a new epoch, or `None` to stop.
+    fn next<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        let task = self.worker.wait(py, Deadline::NEVER, |worker, wait| {
+            Ok(match worker.next(wait)? {
+                Work::Epoch {
+                    setup,
+                    batches,
+                    state,
+                    ..
+                } => Task::Epoch(setup.into(), batches, state.map(Into::into)),
+                Work::Order { number, order } => Task::Order(number, order.into()),
+                Work::Stop => Task::Stop,
+            })
+        })?;
+        Ok(match task {
+            Task::Epoch(setup, batches, state) => {
+                (py.None(), (setup, batches, state)).into_bound_py_any(py)?
+            }
+            Task::Order(number, order) => (number, order).into_bound_py_any(py)?,
+            Task::Stop => py.None().into_bound(py),
+        })
+    }
+
+    /// Replies with the default collation of `samples`, or returns `False` if that takes torch.
+    fn reply_collated(&self, samples: &Bound<'_, PyAny>) -> Result<bool> {
+        let py = samples.py();
+        match Collator::new(self.outlet(py))?.batch(samples)? {
+            Some(value) => self.send(py, value).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Replies with the last item of `holder`, a tree of plain values and arrays, which it takes.
+    /// If that was the last reference to a tensor from `stack` or `empty`, it is not copied.
+    fn reply(&self, holder: &Bound<'_, PyList>) -> Result<()> {
+        let py = holder.py();
+        let mut outlet = self.outlet(py);
+        let staged = tree::from_object(&holder.call_method0("pop")?, 0, &mut |array| {
+            self.stage(&mut outlet, array).map(Special::Tensor)
+        })?;
+        // `try_map` carries only the library's errors.
+        let failure = RefCell::new(None);
+        let value = staged.try_map(|tensor| {
+            tensor
+                .settle(|layout| outlet.reserve(layout))
+                .map_err(|cause| {
+                    failure.replace(Some(cause));
+                    pinlane::Error::new(pinlane::ErrorKind::Worker, "")
+                })
+        });
+        failure.take().map_or_else(|| self.send(py, value?), Err)
+    }
+
+    /// Answers the order with a description of what went wrong.
+    fn fail(&self, report: &Bound<'_, PyBytes>) -> Result<()> {
+        let mut value = Value::Bytes(report.as_bytes().into());
+        (self.worker).wait(report.py(), Deadline::NEVER, |it, wait| {
+            it.fail(&mut value, wait)
+        })
+    }
+
+    /// Answers the order with the end of this worker's stream.
+    fn end(&self, py: Python<'_>) -> Result<()> {
+        (self.worker).wait(py, Deadline::NEVER, |worker, wait| worker.end(wait))
+    }
+
+    fn attach_state(&self, py: Python<'_>, state: &[u8]) -> Result<()> {
+        (self.worker).wait(py, Deadline::NEVER, |worker, wait| {
+            worker.attach_state(state, wait)
+        })
+    }
+
+    /// Stacks samples into a torch tensor in an arena, or returns `None` if that takes torch.
+    fn stack<'py>(&self, samples: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyAny>>> {
+        let py = samples.py();
+        let column = collate::items(samples).unwrap_or_default();
+        let stacked = Collator::new(self.outlet(py))?.stack(&column)?;
+        stacked
+            .map(|block| self.leases.grant(py, block))
+            .transpose()
+    }
+
+    /// A torch tensor in an arena, with unspecified contents.
+    fn empty<'py>(
+        &self,
+        py: Python<'py>,
+        shape: Vec<usize>,
+        dtype: &str,
+    ) -> Result<Bound<'py, PyAny>> {
+        let layout = Layout::new(dtype.parse()?, shape)?;
+        self.leases.grant(py, self.outlet(py).reserve(&layout)?)
+    }
+
+    /// Hands the arenas back.
+    fn close(&self, py: Python<'_>) {
+        self.worker.close(py, drop);
+    }
+}
