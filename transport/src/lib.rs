@@ -35,6 +35,14 @@ pub mod dlpack;
 mod error;
 mod lock;
 mod os;
+mod step;
+
+/// Hooks for the stress tests.
+#[cfg(pinlane_faults)]
+pub mod faults {
+    pub use crate::channel::parsers::*;
+    pub use crate::step::{Step, on_step};
+}
 
 #[doc(hidden)]
 pub use arena::copy_bytes;

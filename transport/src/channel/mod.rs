@@ -10,6 +10,8 @@
 mod batch;
 mod lane;
 mod options;
+#[cfg(pinlane_faults)]
+pub(crate) mod parsers;
 mod pool;
 mod receiver;
 mod sender;

@@ -6,6 +6,7 @@ use super::pool::{Lane, Pool, Shared};
 use super::wait::sooner;
 use crate::error::{Error, ErrorKind, Result};
 use crate::os::{self, Bell, Link, Listener, Received};
+use crate::step::Step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -70,6 +71,7 @@ impl Service {
         for lane in self.connections.iter().filter_map(|c| c.lane.as_ref()) {
             lane.close();
         }
+        Step::Closing.reached();
         self.pool.close();
     }
 
@@ -93,11 +95,14 @@ impl Service {
         match self.listener.accept() {
             Ok(None) => {}
             Ok(Some(link)) => match link.peer() {
-                Ok(_) => self.connections.push(Connection {
-                    link: Arc::new(link),
-                    reader: FrameReader::default(),
-                    lane: None,
-                }),
+                Ok(_) => {
+                    Step::Accepted.reached();
+                    self.connections.push(Connection {
+                        link: Arc::new(link),
+                        reader: FrameReader::default(),
+                        lane: None,
+                    });
+                }
                 Err(error) => refuse(&link, &error),
             },
             Err(error) => {
@@ -149,6 +154,7 @@ impl Service {
         {
             let (lane, page) = Lane::new(self.lanes_joined + 1, connection.link.clone(), hello)
                 .map_err(|error| error.context("the receiver cannot add a lane"))?;
+            Step::LaneMade.reached();
             let handles = [page.handle(), lane.bell.handle()];
             self.shared.bells.add(&lane.bell)?;
             connection.link.send(&greeting(Ok(self.terms)), &handles)?;

@@ -9,6 +9,7 @@ use crate::device::HostRegion;
 use crate::error::{Result, bail, error};
 use crate::lock;
 use crate::os::{Mapping, page_size};
+use crate::step::Step;
 use slab::Slab;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
@@ -216,6 +217,7 @@ impl BlockOwner for PooledArena {
             .account(self.is_on_device())
             .held
             .fetch_sub(span.len, Relaxed);
+        Step::Releasing.reached();
         // Under pressure the pool decides who gets an empty arena, or its last user would keep it.
         if ledger.held.is_empty() && shared.under_pressure.load(Relaxed) {
             ledger.recall();

@@ -6,6 +6,7 @@ use crate::channel::lane::{Producer, SLOTS, SharedPage, reason};
 use crate::error::{Error, Result};
 use crate::lock;
 use crate::os::{self, Bell, Link, Peer, Segment};
+use crate::step::Step;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -81,6 +82,7 @@ impl Lane {
             self.feed(&mut outbox);
         }
         drop(outbox);
+        Step::Returned.reached();
         self.wake_sender(wake_for);
     }
 

@@ -9,6 +9,7 @@ use crate::channel::lane::SLOTS;
 use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Source};
 use crate::error::{Error, Result, bail};
 use crate::os::{self, NameLock, Segment};
+use crate::step::Step;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
@@ -42,6 +43,7 @@ impl Pool {
         let (segment, name) = self
             .create_segment(borrower, len)
             .map_err(|error| error.context("the receiver cannot add an arena"))?;
+        Step::ArenaCreated.reached();
         let index = self.add(Memory::Host(Arc::new(segment.map()?)), &waiting.ask);
         let entry = &mut self.entries[index];
         (entry.segment, entry.is_shm, entry.reserved) = (Some(segment), name.is_some(), false);
@@ -132,6 +134,7 @@ impl Pool {
             slot,
             received: 0,
         });
+        Step::LoanOpened.reached();
         // Under the ledger's lock, so that the release of each held block comes after this list.
         lane.notify(&Notice::Lend(Lend {
             ask: ask.id,

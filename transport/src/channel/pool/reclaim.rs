@@ -2,6 +2,7 @@
 
 use super::{BUSY_TICK, Entry, IDLE_TICK, Lane, Pool, Shared, exported};
 use crate::arena::BlockOwner;
+use crate::step::Step;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
@@ -107,6 +108,7 @@ impl Pool {
         } = self.entries.swap_remove(index);
         tracing::debug!(len = arena.len, may_be_written, "retiring an arena");
         arena.ledger().loan = None;
+        Step::Retiring.reached();
         for seat in seats {
             seat.lane.unseat(seat.slot);
         }

@@ -9,6 +9,7 @@ use crate::channel::pool::{Lane, PooledArena};
 use crate::channel::upload::Arrival;
 use crate::channel::{Event, LaneId};
 use crate::error::{Error, Result, bail, error};
+use crate::step::Step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
@@ -70,6 +71,7 @@ impl Inbound {
         let Some(is_spill) = self.consumer.pop(self.lane.page.batch_ring(), &mut bytes)? else {
             return Ok(None);
         };
+        Step::ManifestRead.reached();
         if is_spill {
             bytes = self.read_spill(&bytes)?;
         }
@@ -119,6 +121,7 @@ impl Inbound {
         let delivered = lane.delivered.load(Relaxed) + 1;
         lane.delivered.store(delivered, Relaxed);
         lane.page.delivered.batches.store(delivered, Release);
+        Step::Delivered.reached();
         lane.wake_sender(reason::ROOM_IN_FLIGHT);
     }
 

@@ -10,6 +10,7 @@ use crate::channel::wait::Wait;
 use crate::device::Stream;
 use crate::error::{Error, Result, bail, error};
 use crate::os::{Handle, Segment};
+use crate::step::Step;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -72,6 +73,7 @@ impl Sender {
             holding: self.loans.unsent(class.is_device()),
         };
         self.line.request(&Request::Ask(ask));
+        Step::Asked.reached();
         self.asking = Some(Asking {
             ask,
             refusal: None,
@@ -125,8 +127,10 @@ impl Sender {
         if !page.loans[lend.slot].claim(lend.number, SMALL_ALIGN) {
             return Ok(());
         }
+        Step::LoanClaimed.reached();
         let mapped = known.map_or_else(|| self.open(lend, handle, mark).map(Arc::new), Ok);
         let begun = mapped.and_then(|mapped| self.loans.begin(lend, mapped, &page));
+        Step::ArenaMapped.reached();
         match begun {
             Ok(()) => self.unacknowledged.push((lend.slot, lend.arena)),
             Err(_) => page.loans[lend.slot].unclaim(SMALL_ALIGN),
@@ -141,6 +145,7 @@ impl Sender {
         mark: Option<ImportMark>,
     ) -> Result<Mapped> {
         let on_host = |segment: Segment, reserved: bool| -> Result<Memory> {
+            Step::ArenaOpened.reached();
             if !reserved {
                 segment.reserve()?;
             }
@@ -202,6 +207,7 @@ impl Sender {
     pub(super) fn acknowledge(&mut self) {
         for (slot, arena) in std::mem::take(&mut self.unacknowledged) {
             self.line.request(&Request::Acknowledge { arena });
+            Step::Acknowledged.reached();
             self.line.page.loans[slot].unclaim(SMALL_ALIGN);
         }
     }

@@ -5,6 +5,7 @@ use crate::channel::lane::protocol::{self, MAX_FRAME, Request, Terms};
 use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::os::{Bell, Handle, Link, Received};
+use crate::step::Step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -87,12 +88,14 @@ impl Line {
     /// Publishes a batch, after [`has_room`](Self::has_room).
     #[inline]
     pub(super) fn post(&mut self, frame: &[u8], is_spill: bool) -> Result<()> {
+        Step::BatchWritten.reached();
         if !self.batches.push(self.page.batch_ring(), frame, is_spill)? {
             return Err(error!(
                 Protocol,
                 "the lane's ring has lost the room that it had"
             ));
         }
+        Step::BatchPublished.reached();
         self.posted += 1;
         self.page.posted.batches.store(self.posted, Release);
         if self.page.receiver_asleep.claim_wake(reason::ANY) {

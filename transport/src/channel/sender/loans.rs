@@ -7,6 +7,7 @@ use crate::device::DeviceMemory;
 use crate::error::{Result, bail};
 use crate::lock;
 use crate::os::{Mapping, Origin};
+use crate::step::Step;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -151,6 +152,7 @@ impl Loans {
             let Some(offset) = loan.allocate(len) else {
                 continue;
             };
+            Step::BlockFound.reached();
             if !loan.lender.page.loans[slot].claim(loan.lender.number, len) {
                 self.end(slot);
                 position -= 1;

@@ -7,6 +7,8 @@ mod line;
 mod loans;
 mod options;
 mod post;
+#[cfg(pinlane_faults)]
+mod sabotage;
 mod waiting;
 
 pub use batch_mut::BatchMut;
@@ -19,6 +21,7 @@ use crate::arena::{Made, TensorMut};
 use crate::batch::{Layout, Value};
 use crate::error::{Result, error};
 use crate::os::{self, Exposed, Link, Origin};
+use crate::step::Step;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -231,6 +234,7 @@ impl Drop for Sender {
         if self.in_good_order && !std::thread::panicking() {
             status.sender_done.set();
         }
+        Step::HandedBack.reached();
         self.line.link.shut_down();
     }
 }

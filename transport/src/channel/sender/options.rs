@@ -7,6 +7,7 @@ use crate::channel::lane::protocol::{self, FrameReader, Hello, MAX_LABEL, Terms,
 use crate::channel::wait::{Wait, Waiter, sooner};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::os::{self, Bell, Handle, Link, Received};
+use crate::step::Step;
 use std::collections::VecDeque;
 use std::time::Duration;
 
@@ -104,6 +105,7 @@ impl SenderOptions {
         waiter: &Waiter,
     ) -> Result<Option<(Terms, SharedPage, Bell)>> {
         link.peer()?;
+        Step::Connected.reached();
         let hello = Hello {
             process: os::process_token()?,
             label: self.label.clone(),
@@ -116,6 +118,7 @@ impl SenderOptions {
             Err(error) if error.kind() != ErrorKind::PeerDied => return Err(error),
             _ => {}
         }
+        Step::Greeted.reached();
         // An answer always takes a moment, so even a caller that will not wait for a bind gets one.
         let wait = match wait.remaining() {
             Some(left) if left < Duration::from_secs(1) => Duration::from_secs(1).into(),

@@ -6,6 +6,7 @@ use crate::channel::lane::reason;
 use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use crate::error::{Result, bail};
 use crate::os::{self, Woken};
+use crate::step::Step;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -68,6 +69,7 @@ impl Sender {
         while self.line.read_return(&mut self.incoming)? {
             match self.incoming.split_first() {
                 Some((&tag::RELEASE, _)) if self.incoming.len() == size_of::<Release>() => {
+                    Step::ReleaseRead.reached();
                     self.loans
                         .release(bytemuck::pod_read_unaligned(&self.incoming))?;
                 }
@@ -104,6 +106,7 @@ impl Sleeper for Sender {
     }
 
     fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken> {
+        Step::SenderSleeping.reached();
         let must_recheck = self.waiting_for == reason::MEMORY || self.line.has_unsent();
         let timeout = sooner(timeout, must_recheck.then_some(RECHECK));
         let mut ready = [false; 2];
