@@ -1,10 +1,10 @@
 //! Deciding how to answer an ask: with a spare arena, a new one, a wait or an error.
 
 use super::sizing::Demand;
-use super::{ANY_LANE, Entry, Lane, NO_LANE, Pool, Waiting};
+use super::{Entry, Pool, Waiting};
 use crate::arena::FreeList;
 use crate::channel::lane::protocol::{Ask, BIG_BLOCK, Notice, suits};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{ErrorKind, Result, bail};
 use crate::os;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
@@ -16,7 +16,7 @@ const OFFER_LIFE: Duration = Duration::from_secs(1);
 /// How long a full device is left alone.
 const DEVICE_RETRY: Duration = Duration::from_millis(100);
 /// What is left to the rest of the machine or cgroup.
-const MEMORY_MARGIN: usize = 16 << 20;
+pub(super) const MEMORY_MARGIN: usize = 16 << 20;
 /// No machine has this much, and sums of such sizes cannot overflow.
 const IMPOSSIBLE: usize = usize::MAX / 8;
 
@@ -99,45 +99,20 @@ impl Pool {
         if has_room {
             self.free_outgrown(&ask);
             let fits = demand.preferred() <= room && waiting.device_full.is_none();
-            return self.create(
-                borrower,
-                waiting,
-                if fits {
-                    demand.preferred()
-                } else {
-                    demand.least()
-                },
-            );
+            let len = if fits {
+                demand.preferred()
+            } else {
+                demand.least()
+            };
+            return self.create(borrower, waiting, len);
         }
         if self.free_empty(ask.class.is_device()) || self.helper.is_busy() {
             return Ok(None);
         }
-        if !self.holds_up_consumer(borrower) {
-            waiting.stalled = None;
-            return Ok(None);
+        match self.may_pass_limit(borrower, waiting, demand.least() <= system_room)? {
+            true => self.create(borrower, waiting, demand.least()),
+            false => Ok(None),
         }
-        // Nothing will come free by itself. Later batches and gaps between blocks are not the
-        // consumer's doing, so they do not count against this one.
-        let held = self.shared.account_of(ask.class).held_by_consumer();
-        if held + ask.holding + ask.bytes <= budget.limit
-            && budget.used() / 2 <= budget.limit
-            && demand.least() <= system_room
-        {
-            return self.create(borrower, waiting, demand.least());
-        }
-        waiting.stalled.take_if(|&mut (_, before)| held < before);
-        let (since, _) = *waiting.stalled.get_or_insert((Instant::now(), held));
-        if since.elapsed() < self.stall_timeout {
-            return Ok(None);
-        }
-        let cause = match &waiting.device_full {
-            Some((_, error)) => error.to_string(),
-            None => "drop the batches that are no longer needed, or copy what you keep".into(),
-        };
-        Err(self.shortage(
-            &ask,
-            &format!("none came free in {:?}; {cause}", self.stall_timeout),
-        ))
     }
 
     /// Recalls the smallest arena with room, from among the unlent ones and those of `only_from`,
@@ -224,71 +199,6 @@ impl Pool {
         }
         let unreserved = self.entries.iter().filter(|entry| !entry.reserved);
         Ok(available.saturating_sub(unreserved.map(|entry| entry.arena.len).sum()))
-    }
-
-    /// Whether this is a later batch that would take the room which the awaited one will need.
-    fn would_crowd_out_awaited(&self, borrower: usize, ask: &Ask) -> bool {
-        let account = self.shared.account_of(ask.class);
-        let (awaited, limit) = (self.shared.awaited.load(Relaxed), account.budget.limit);
-        if limit == usize::MAX || awaited == ANY_LANE || self.holds_up_consumer(borrower) {
-            return false;
-        }
-        let in_works: u64 = (self.entries.iter())
-            .filter(|entry| entry.class.is_device() == ask.class.is_device())
-            .fold(0, |sum, entry| {
-                sum.saturating_add(entry.arena.ledger().outstanding())
-            });
-        let wanted = account.read_ahead.load(Relaxed) + 2 * ask.bytes;
-        in_works.saturating_add(wanted as u64) > limit as u64
-    }
-
-    /// Whether the consumer can get no further batch until this lane gets memory.
-    fn holds_up_consumer(&self, borrower: usize) -> bool {
-        let lane = &self.borrowers[borrower].lane;
-        match self.shared.awaited.load(Relaxed) {
-            NO_LANE => false,
-            ANY_LANE => {
-                let is_stuck = |other: &Lane| {
-                    let mut borrowers = self.borrowers.iter();
-                    other.id == lane.id
-                        || borrowers.any(|b| b.lane.id == other.id && b.waiting.is_some())
-                };
-                let nothing_in_flight = (self.borrowers.iter())
-                    .all(|b| b.finished_at.is_some() || b.lane.waiting() == 0);
-                let nobody_writes = self.entries.iter().all(|entry| {
-                    let ledger = entry.arena.ledger();
-                    let is_idle = ledger.outstanding() == 0 && !entry.is_on_offer();
-                    is_idle || ledger.loan.as_ref().is_none_or(|loan| is_stuck(&loan.lane))
-                });
-                nothing_in_flight && nobody_writes
-            }
-            awaited => lane.id == awaited && lane.waiting() == 0,
-        }
-    }
-
-    fn shortage(&self, ask: &Ask, why: &str) -> Error {
-        let account = self.shared.account_of(ask.class);
-        let (budget, held) = (&account.budget, account.held_by_consumer());
-        let by_limit = (budget.limit != usize::MAX).then(|| {
-            let available = budget
-                .limit
-                .saturating_sub(held.saturating_add(ask.holding));
-            (
-                available,
-                format!("a {} of {} bytes", budget.name, budget.limit),
-            )
-        });
-        let by_system = (os::available_memory().filter(|_| !ask.class.is_device()))
-            .map(|(bytes, source)| (bytes.saturating_sub(MEMORY_MARGIN), source.to_owned()));
-        let (available, source) = (by_limit.into_iter().chain(by_system).min())
-            .unwrap_or_else(|| (0, "the device".into()));
-        error!(
-            OutOfMemory,
-            "{} bytes are wanted (the batch has {} already), the consumer holds {held}, and {source} \
-             leaves {available} available: {why}",
-            ask.bytes,
-            ask.holding
-        )
     }
 
     fn collect_allocation(&mut self, waiting: &mut Waiting) -> Result<Option<usize>> {

@@ -11,6 +11,7 @@ mod lane;
 mod lend;
 mod reclaim;
 mod shared;
+mod shortage;
 mod sizing;
 
 pub(super) use arena::PooledArena;
@@ -74,8 +75,7 @@ struct Borrower {
 struct Waiting {
     ask: Ask,
     since: Instant,
-    /// Since when the consumer's holdings, of this many bytes, have left no room for it.
-    stalled: Option<(Instant, usize)>,
+    stall: Option<shortage::Stall>,
     /// The helper is allocating its device arena.
     allocation: Option<mpsc::Receiver<Result<Exported>>>,
     /// When the device last had no memory, and what it said.
@@ -138,7 +138,7 @@ impl Pool {
                 self.borrowers[borrower].waiting = Some(Waiting {
                     ask,
                     since: Instant::now(),
-                    stalled: None,
+                    stall: None,
                     allocation: None,
                     device_full: None,
                 });

@@ -146,10 +146,13 @@ impl Sender {
     ) -> Result<Mapped> {
         let on_host = |segment: Segment, reserved: bool| -> Result<Memory> {
             Step::ArenaOpened.reached();
-            if !reserved {
-                segment.reserve()?;
-            }
             let mapping = segment.map()?;
+            if !reserved {
+                // SAFETY: the arena is new. What it got must be free again before the next try.
+                segment
+                    .reserve()
+                    .inspect_err(|_| unsafe { mapping.discard(0..mapping.len()) })?;
+            }
             mapping.prefault(0..mapping.len());
             Ok(Memory::Host(mapping))
         };

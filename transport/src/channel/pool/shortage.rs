@@ -1,0 +1,159 @@
+//! When there is no room: who waits, who may pass the limit, and who gets an error.
+
+use super::grant::MEMORY_MARGIN;
+use super::{ANY_LANE, Borrower, NO_LANE, Pool, Waiting};
+use crate::channel::lane::protocol::Ask;
+use crate::error::{Error, Result, error};
+use crate::os;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+
+/// The lanes are looked at one after the other while they move, so one look can show a standstill
+/// that never was. It is believed once nothing has moved for this long.
+const STANDSTILL: Duration = Duration::from_millis(10);
+
+/// A time since which the consumer has been held up, has taken no batch and has released nothing.
+#[derive(Clone, Copy)]
+pub(super) struct Stall {
+    since: Instant,
+    held: usize,
+    batches: u64,
+}
+
+impl Pool {
+    /// Decides on an ask for which no arena is spare or empty. False means that it waits.
+    pub(super) fn may_pass_limit(
+        &self,
+        borrower: usize,
+        waiting: &mut Waiting,
+        system_has_room: bool,
+    ) -> Result<bool> {
+        let ask = waiting.ask;
+        if !self.holds_up_consumer(borrower, &ask) {
+            waiting.stall = None;
+            return Ok(false);
+        }
+        let account = self.shared.account_of(ask.class);
+        let (held, batches) = (
+            account.held_by_consumer(),
+            self.shared.batches.load(Relaxed),
+        );
+        waiting
+            .stall
+            .take_if(|stall| held < stall.held || batches != stall.batches);
+        let since = Instant::now();
+        let stalled_for = waiting
+            .stall
+            .get_or_insert(Stall {
+                since,
+                held,
+                batches,
+            })
+            .since
+            .elapsed();
+
+        // Later batches and the gaps between blocks are not the consumer's doing, so they do not
+        // count against this one.
+        let limit = account.budget.limit;
+        if system_has_room
+            && held + ask.holding + ask.bytes <= limit
+            && account.budget.used() / 2 <= limit
+        {
+            return Ok(stalled_for >= STANDSTILL || self.shared.awaited.load(Relaxed) != ANY_LANE);
+        }
+        if stalled_for < self.stall_timeout.max(STANDSTILL) {
+            return Ok(false);
+        }
+        let cause = match &waiting.device_full {
+            Some((_, error)) => error.to_string(),
+            None => "drop the batches that are no longer needed, or copy what you keep".into(),
+        };
+        Err(self.shortage(
+            &ask,
+            &format!("none came free in {:?}; {cause}", self.stall_timeout),
+        ))
+    }
+
+    /// Whether this is a later batch that would take the room which the awaited one will need.
+    pub(super) fn would_crowd_out_awaited(&self, borrower: usize, ask: &Ask) -> bool {
+        let account = self.shared.account_of(ask.class);
+        let (awaited, limit) = (self.shared.awaited.load(Relaxed), account.budget.limit);
+        if limit == usize::MAX || awaited == ANY_LANE || self.holds_up_consumer(borrower, ask) {
+            return false;
+        }
+        let in_works: u64 = (self.entries.iter())
+            .filter(|entry| entry.class.is_device() == ask.class.is_device())
+            .fold(0, |sum, entry| {
+                sum.saturating_add(entry.arena.ledger().outstanding())
+            });
+        let wanted = account.read_ahead.load(Relaxed) + 2 * ask.bytes;
+        in_works.saturating_add(wanted as u64) > limit as u64
+    }
+
+    /// Whether the consumer can get no further batch until this ask is met.
+    fn holds_up_consumer(&self, borrower: usize, ask: &Ask) -> bool {
+        let lane = &self.borrowers[borrower].lane;
+        match self.shared.awaited.load(Relaxed) {
+            NO_LANE => false,
+            ANY_LANE => self.borrowers.iter().all(|other| {
+                let its_ask = other.waiting.as_ref().map(|waiting| &waiting.ask);
+                self.is_at_rest(
+                    other,
+                    if other.lane.id == lane.id {
+                        Some(ask)
+                    } else {
+                        its_ask
+                    },
+                )
+            }),
+            awaited => lane.id == awaited && lane.waiting() == 0,
+        }
+    }
+
+    /// Whether a lane has no batch in flight, and is writing nothing but what it had when it asked.
+    fn is_at_rest(&self, borrower: &Borrower, ask: Option<&Ask>) -> bool {
+        let mut writing = 0_u64;
+        for entry in &self.entries {
+            let ledger = entry.arena.ledger();
+            if ledger
+                .loan
+                .as_ref()
+                .is_some_and(|loan| loan.lane.id == borrower.lane.id)
+            {
+                if entry.is_on_offer() {
+                    return false;
+                }
+                if ask.is_none_or(|ask| ask.class.is_device() == entry.class.is_device()) {
+                    writing = writing.saturating_add(ledger.outstanding());
+                }
+            }
+        }
+        writing <= ask.map_or(0, |ask| ask.holding as u64)
+            && (borrower.finished_at.is_some() || borrower.lane.waiting() == 0)
+    }
+
+    pub(super) fn shortage(&self, ask: &Ask, why: &str) -> Error {
+        let account = self.shared.account_of(ask.class);
+        let (budget, held) = (&account.budget, account.held_by_consumer());
+        let by_limit = (budget.limit != usize::MAX).then(|| {
+            let available = budget
+                .limit
+                .saturating_sub(held.saturating_add(ask.holding));
+            (
+                available,
+                format!("a {} of {} bytes", budget.name, budget.limit),
+            )
+        });
+        let by_system = (os::available_memory().filter(|_| !ask.class.is_device()))
+            .map(|(bytes, source)| (bytes.saturating_sub(MEMORY_MARGIN), source.to_owned()));
+        let (available, source) = (by_limit.into_iter().chain(by_system).min())
+            .unwrap_or_else(|| (0, "the device".into()));
+        error!(
+            OutOfMemory,
+            "{} bytes are wanted (the batch has {} already), the consumer holds {held}, and {source} \
+             leaves {available} available: {why}",
+            ask.bytes,
+            ask.holding
+        )
+    }
+}
