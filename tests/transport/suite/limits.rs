@@ -1,0 +1,180 @@
+//! At a memory limit: wait, pass it for the awaited batch, or fail with the figures. Never hang.
+
+use crate::*;
+use pinlane::{ErrorKind, Layout, TensorMut, Value, Wait};
+use std::time::Duration;
+use test_support::{assert_error, eventually};
+
+fn limited(mib: usize) -> ReceiverOptions {
+    ReceiverOptions::new().memory_limit(mib * MIB)
+}
+
+fn reserve(sender: &mut Sender, mib: usize, wait: impl Into<Wait>) -> pinlane::Result<TensorMut> {
+    sender.reserve(Layout::of::<u8>([mib * MIB]).unwrap(), wait)
+}
+
+#[test]
+fn a_batch_above_the_limit_is_refused_at_once_with_the_figures() {
+    let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::MAX));
+    let figures = [
+        "5242880 bytes are wanted",
+        "holds 0",
+        "memory_limit of 4194304",
+        "4194304 available",
+    ];
+    assert_error(
+        reserve(&mut sender, 5, PATIENCE),
+        ErrorKind::OutOfMemory,
+        &figures,
+    );
+    let half = reserve(&mut sender, 3, PATIENCE).unwrap();
+    assert_error(
+        reserve(&mut sender, 2, PATIENCE),
+        ErrorKind::OutOfMemory,
+        &["has 3145728 already"],
+    );
+    drop(half);
+    pass(&mut receiver, &mut sender, 1, 4 * MIB);
+}
+
+#[test]
+fn a_batch_above_the_machine_is_refused_at_once() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().stall_timeout(Duration::MAX));
+    for bytes in [1 << 50, isize::MAX as usize] {
+        let huge = sender.reserve(Layout::of::<u8>([bytes]).unwrap(), PATIENCE);
+        assert_error(
+            huge,
+            ErrorKind::OutOfMemory,
+            &["bytes are wanted", "available"],
+        );
+    }
+    pass(&mut receiver, &mut sender, 1, 10);
+}
+
+#[test]
+fn senders_take_turns_with_room_for_one_batch() {
+    let mut receiver = bind(limited(4));
+    let children = [(); 3].map(|()| sending(&receiver, 40, 3 * MIB).spawn());
+    for _ in 0..120 {
+        pattern::check(&recv(&mut receiver));
+    }
+    children.into_iter().for_each(Child::finish);
+    assert!(
+        receiver.stats().peak_arena_bytes <= 4 * MIB,
+        "{:?}",
+        receiver.stats()
+    );
+}
+
+#[test]
+fn a_consumer_that_keeps_too_much_causes_an_error_and_loses_nothing() {
+    let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::from_millis(100)));
+    let kept = [1, 2].map(|seed| pass(&mut receiver, &mut sender, seed, 2 * MIB));
+    let figures = [
+        "2097152 bytes are wanted",
+        "holds 4194304",
+        "0 available",
+        "100ms",
+    ];
+    assert_error(
+        pattern::send(&mut sender, 3, 2 * MIB),
+        ErrorKind::OutOfMemory,
+        &figures,
+    );
+    assert_eq!(kept.map(|batch| pattern::check(&batch)), [1, 2]);
+    pass(&mut receiver, &mut sender, 3, 2 * MIB);
+}
+
+#[test]
+fn batches_in_flight_make_a_sender_wait_without_an_error() {
+    let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::ZERO));
+    pattern::send(&mut sender, 1, 4 * MIB).unwrap();
+    assert_error(
+        reserve(&mut sender, 4, Duration::from_millis(100)),
+        ErrorKind::Timeout,
+        &["4194304"],
+    );
+    assert_eq!(pattern::check(&recv(&mut receiver)), 1);
+}
+
+#[test]
+fn arenas_of_the_wrong_size_make_way() {
+    let (mut receiver, mut sender) = pair(limited(8));
+    for (seed, len) in [100, 2 * MIB, 8 * MIB, 100, 5 * MIB, 40_000, 7 * MIB]
+        .into_iter()
+        .enumerate()
+    {
+        drop(pass(&mut receiver, &mut sender, seed as u64, len));
+    }
+    assert!(receiver.stats().peak_arena_bytes <= 8 * MIB);
+}
+
+#[test]
+fn two_half_made_batches_do_not_deadlock() {
+    let receiver = bind(limited(6));
+    let [mut one, mut two] = [(); 2].map(|()| Sender::connect(receiver.name()).unwrap());
+    let halves = [
+        reserve(&mut one, 3, PATIENCE).unwrap(),
+        reserve(&mut two, 3, PATIENCE).unwrap(),
+    ];
+    let mut receiver = receiver;
+    std::thread::scope(|scope| {
+        for (mut sender, half) in [one, two].into_iter().zip(halves) {
+            scope.spawn(move || {
+                let rest = reserve(&mut sender, 3, PATIENCE).unwrap();
+                sender
+                    .send(Value::List(vec![half.into(), rest.into()]))
+                    .unwrap();
+            });
+        }
+        (0..2).for_each(|_| assert_eq!(recv(&mut receiver).byte_len(), 6 * MIB));
+    });
+    assert!(receiver.stats().peak_arena_bytes <= 9 * MIB);
+    eventually(|| receiver.stats().arena_bytes <= 6 * MIB);
+}
+
+#[test]
+fn later_batches_cannot_starve_the_awaited_one() {
+    let (mut receiver, mut fast) = pair(limited(4));
+    joined(&mut receiver);
+    (0..2).for_each(|seed| pattern::send(&mut fast, seed, 2 * MIB).unwrap());
+    let slow = sending(&receiver, 5, 2 * MIB).spawn();
+    let awaited = joined(&mut receiver);
+    for seed in 0..5 {
+        let Event::Batch(batch) = receiver.next_event_from(awaited, PATIENCE).unwrap() else {
+            panic!("no batch")
+        };
+        assert_eq!(pattern::check(&batch), seed);
+    }
+    slow.finish();
+    assert_eq!(receiver.stats().peak_arena_bytes, 6 * MIB);
+    (0..2).for_each(|seed| assert_eq!(pattern::check(&recv(&mut receiver)), seed));
+}
+
+#[cfg(unix)]
+#[test]
+fn an_empty_arena_is_recalled_from_a_stopped_sender() {
+    let mut receiver = bind(limited(4));
+    let mut child = Role::new(&[receiver.name()], |args| {
+        let mut sender = Sender::connect(args[0]).unwrap();
+        pattern::send(&mut sender, 1, 4 * MIB).unwrap();
+        test_support::tell_parent("sent");
+        test_support::hear_parent();
+        pattern::send(&mut sender, 3, 4 * MIB).unwrap();
+    })
+    .spawn();
+    child.hear();
+    child.signal(libc::SIGSTOP);
+    assert_eq!(pattern::check(&recv(&mut receiver)), 1);
+
+    let mut sender = Sender::connect(receiver.name()).unwrap();
+    let batch = pass(&mut receiver, &mut sender, 2, 4 * MIB);
+    child.signal(libc::SIGCONT);
+    child.tell("go on");
+    std::thread::sleep(Duration::from_millis(100));
+    assert_eq!(pattern::check(&batch), 2);
+    drop(batch);
+    assert_eq!(pattern::check(&recv(&mut receiver)), 3);
+    child.finish();
+    assert_eq!(receiver.stats().peak_arena_bytes, 4 * MIB);
+}

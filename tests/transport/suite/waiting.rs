@@ -1,0 +1,183 @@
+//! Back-pressure, deadlines, interrupts and event loops.
+
+use crate::*;
+use pinlane::{ErrorKind, Layout, Value, Wait};
+use std::time::{Duration, Instant};
+use test_support::assert_error;
+
+const BRIEF: Duration = Duration::from_millis(20);
+
+#[test]
+fn back_pressure_counts_batches_in_flight_and_not_those_held() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(2));
+    (0..2).for_each(|seed| pattern::send(&mut sender, seed, 100).unwrap());
+    assert!(sender.try_batch().unwrap().is_none());
+    assert_error(
+        sender.batch_within(BRIEF),
+        ErrorKind::Timeout,
+        &["limit is 2"],
+    );
+
+    let held = recv(&mut receiver);
+    let mut batch = sender.try_batch().unwrap().unwrap();
+    pattern::write(&mut batch, 2, 100).unwrap();
+    batch.send().unwrap();
+    let seeds =
+        [held, recv(&mut receiver), recv(&mut receiver)].map(|batch| pattern::check(&batch));
+    assert_eq!(seeds, [0, 1, 2]);
+}
+
+#[test]
+fn a_send_that_times_out_keeps_its_value() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    sender.send(Value::None).unwrap();
+    let mut tensor = sender
+        .reserve(Layout::of::<u8>([3]).unwrap(), PATIENCE)
+        .unwrap();
+    tensor.write_at(0, b"abc").unwrap();
+    let mut value = Value::from(tensor);
+    assert_error(
+        sender.send_within(&mut value, BRIEF),
+        ErrorKind::Timeout,
+        &[],
+    );
+    recv(&mut receiver);
+    sender.send_within(&mut value, Wait::Never).unwrap();
+    assert!(value.is_none());
+    assert_eq!(
+        recv(&mut receiver)
+            .value()
+            .as_tensor()
+            .unwrap()
+            .as_bytes()
+            .unwrap(),
+        b"abc"
+    );
+}
+
+#[test]
+fn a_reserve_that_will_not_wait_succeeds_when_repeated() {
+    let (_receiver, mut sender) = pair(ReceiverOptions::new());
+    let mut reserve = || sender.reserve(Layout::of::<u8>([MIB]).unwrap(), Wait::Never);
+    test_support::eventually(|| match reserve() {
+        Ok(tensor) => tensor.layout().byte_len() == MIB,
+        Err(error) => error.kind() != ErrorKind::Timeout && panic!("{error}"),
+    });
+}
+
+#[test]
+fn a_deadline_is_not_cut_short() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+    let deadline = Instant::now() + BRIEF;
+    assert_error(
+        receiver.recv_within(deadline),
+        ErrorKind::Timeout,
+        &["1 open lane"],
+    );
+    assert!(Instant::now() >= deadline);
+    assert_error(sender.recv_message(BRIEF), ErrorKind::Timeout, &[]);
+    assert_eq!(Wait::from(Duration::MAX), Wait::Forever);
+}
+
+#[test]
+fn an_interrupt_ends_one_wait_on_either_side() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+    let interrupters = [receiver.interrupter(), sender.interrupter()];
+    std::thread::spawn(move || {
+        for interrupter in interrupters {
+            std::thread::sleep(BRIEF);
+            interrupter.interrupt();
+        }
+    });
+    assert_error(receiver.recv(), ErrorKind::Interrupted, &[]);
+    assert_error(
+        sender.recv_message(Wait::Forever),
+        ErrorKind::Interrupted,
+        &[],
+    );
+    assert_error(receiver.recv_within(BRIEF), ErrorKind::Timeout, &[]);
+    pass(&mut receiver, &mut sender, 1, 10);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_signal_ends_a_wait_only_when_asked_to() {
+    let mut child = Role::new(&[], |_| {
+        extern "C" fn ignore(_: i32) {}
+        // SAFETY: the handler does nothing.
+        unsafe { libc::signal(libc::SIGUSR1, ignore as *const () as usize) };
+        test_support::tell_parent("ready");
+        let mut receiver = bind(ReceiverOptions::new().interrupt_on_signal(true));
+        assert_error(receiver.recv(), ErrorKind::Interrupted, &["signal"]);
+        let mut receiver = bind(ReceiverOptions::new());
+        assert_error(receiver.recv_within(10 * BRIEF), ErrorKind::Timeout, &[]);
+    })
+    .spawn();
+    child.hear();
+    let pid = child.id() as i32;
+    test_support::eventually(|| {
+        child.signal(libc::SIGUSR1);
+        // SAFETY: all zeros is a valid buffer, and with these flags the child is left unreaped.
+        unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            libc::waitid(
+                libc::P_PID,
+                pid as _,
+                &mut info,
+                libc::WEXITED | libc::WNOHANG | libc::WNOWAIT,
+            );
+            info.si_signo != 0
+        }
+    });
+    child.finish();
+}
+
+#[cfg(unix)]
+fn is_readable(source: &impl std::os::fd::AsRawFd, wait: Duration) -> bool {
+    let mut entry = libc::pollfd {
+        fd: source.as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: the entry outlives the call.
+    unsafe { libc::poll(&mut entry, 1, wait.as_millis() as i32) == 1 }
+}
+
+#[cfg(unix)]
+#[test]
+fn an_event_loop_misses_no_batch_and_no_end() {
+    let mut receiver = bind(ReceiverOptions::new().expected_lanes(2));
+    let fd = std::os::fd::AsRawFd::as_raw_fd(&receiver);
+    let children = [10, 40_000].map(|len| sending(&receiver, 1000, len).spawn());
+    let mut batches = 0;
+    loop {
+        assert!(is_readable(&fd, PATIENCE));
+        // One at a time: the descriptor must stay readable while more is there.
+        match receiver.try_recv() {
+            Ok(batch) => batches += batch.iter().map(pattern::check).count(),
+            Err(error) => break assert_eq!(error.kind(), ErrorKind::Closed),
+        }
+    }
+    assert_eq!(batches, 2000);
+    children.into_iter().for_each(Child::finish);
+}
+
+#[cfg(unix)]
+#[test]
+fn descriptors_are_quiet_until_there_is_something_to_do() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    joined(&mut receiver);
+    assert!(is_readable(&receiver, PATIENCE));
+    test_support::eventually(|| {
+        receiver.try_recv().unwrap().is_none() && !is_readable(&receiver, BRIEF)
+    });
+
+    pattern::send(&mut sender, 1, 10).unwrap();
+    assert!(is_readable(&receiver, PATIENCE));
+    is_readable(&sender, Duration::ZERO);
+    assert!(sender.try_batch().unwrap().is_none());
+    assert!(!is_readable(&sender, BRIEF));
+    let _held = receiver.try_recv().unwrap().unwrap();
+    assert!(is_readable(&sender, PATIENCE));
+    assert!(sender.try_batch().unwrap().is_some());
+}
