@@ -45,7 +45,7 @@ pub mod faults {
 }
 
 #[doc(hidden)]
-pub use arena::copy_bytes;
+pub use arena::{Heap, copy_bytes};
 pub use arena::{Arena, Strided, Tensor, TensorMut, clean};
 pub use batch::{
     Bool, Complex, DType, Element, F8E3M4, F8E4M3, F8E4M3B11Fnuz, F8E4M3Fn, F8E4M3Fnuz, F8E5M2,

@@ -120,11 +120,9 @@ impl Crew {
     fn timeout(&self) -> Error {
         let describe = |pending: &Pending| {
             let who = self.who(pending.worker);
+            let doing = self.doing(pending.number, &pending.order);
             match self.engine.has_joined(pending.worker) {
-                true => format!(
-                    "{who}, which is {}",
-                    self.doing(pending.number, &pending.order)
-                ),
+                true => format!("{who}, which is {doing}{}", doing.indices()),
                 false => format!("{who}, which has not called `serve` yet"),
             }
         };
@@ -147,12 +145,17 @@ impl Crew {
             _ => member.reap(Instant::now()).and(None),
         };
         let how = how.unwrap_or_else(|| format!("was lost ({})", death.cause));
-        let when = match death.lost.first() {
+        let doing = death
+            .lost
+            .first()
+            .map(|it| self.doing(it.number, &it.order));
+        let when = match &doing {
             _ if !death.had_joined => "before it called `serve`".into(),
-            Some(first) => format!("while {}", self.doing(first.number, &first.order)),
+            Some(doing) => format!("while {doing}"),
             None => "while idle".into(),
         };
         let what = format!("{} {how} {when}", self.who(worker));
+        let indices = doing.map(|doing| doing.indices()).unwrap_or_default();
 
         let is_replayable = self.dataset.is_none_or(|dataset| dataset.is_replayable());
         if !is_replayable && !self.engine.position().workers[worker].ended {
@@ -163,13 +166,16 @@ impl Crew {
         }
         if !was_reported {
             if self.supervision.on_death == OnWorkerDeath::Raise {
-                return Err(fault!(PeerDied, "{what}"));
+                return Err(fault!(PeerDied, "{what}{indices}"));
             }
             if tries >= self.supervision.max_tries {
-                return Err(fault!(PeerDied, "{what}; giving up after {tries} tries"));
+                return Err(fault!(
+                    PeerDied,
+                    "{what}; giving up after {tries} tries{indices}"
+                ));
             }
         }
-        tracing::warn!("{what}; starting a replacement");
+        tracing::warn!("{what}, and is replaced{indices}");
         self.replace(worker)
     }
 
@@ -216,7 +222,7 @@ impl Feed for Crew {
                     let who = self.who(reply.worker);
                     let doing = self.doing(reply.number, self.engine.last_order());
                     let error = decode_failure(reply.batch.value());
-                    return Err(error.context(format_args!("{who} failed while {doing}")));
+                    return Err(doing.failure(who, &error));
                 }
                 Err(error) if error.kind() == ErrorKind::Timeout => return Err(self.timeout()),
                 Err(error) => return Err(error),

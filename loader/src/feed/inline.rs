@@ -1,6 +1,6 @@
 //! No workers: the calling thread makes each batch when it is asked for.
 
-use pinlane::{BatchMut, Error, ErrorKind, Receiver, Result, Wait};
+use pinlane::{BatchMut, Error, ErrorKind, Heap, Receiver, Result, Wait};
 
 use super::report::Doing;
 use super::{Fed, Feed};
@@ -13,6 +13,7 @@ pub(crate) struct Inline<D, Kind> {
     runner: Runner<D, Kind>,
     schedule: Schedule,
     dataset: Option<Description>,
+    heap: Heap,
     meter: Meter,
 }
 
@@ -27,6 +28,7 @@ impl<Kind, D: Source<Kind>> Inline<D, Kind> {
                 in_order: true,
             }),
             dataset: None,
+            heap: Heap::default(),
             meter: Meter::default(),
         }
     }
@@ -36,7 +38,7 @@ impl<Kind, D: Source<Kind>> Inline<D, Kind> {
             return Ok(Fed::Idle);
         };
         self.runner.accept(*number, bytes);
-        let mut batch = BatchMut::private();
+        let mut batch = BatchMut::private(&mut self.heap);
         let outcome = self.runner.answer(&mut batch);
         if let Ok(false) = outcome.is_filled {
             self.schedule.end(0, outcome.state);
@@ -49,7 +51,7 @@ impl<Kind, D: Source<Kind>> Inline<D, Kind> {
                 number: *number,
                 order: bytes,
             };
-            error.context(format_args!("the dataset failed while {doing}"))
+            doing.failure("the dataset", &error)
         });
         self.schedule.deliver(0, 0, outcome.state);
         made.map(Fed::Batch)

@@ -67,33 +67,6 @@ impl Block {
         }
     }
 
-    /// A zeroed block of ordinary memory.
-    pub(crate) fn on_heap(len: usize) -> Result<Self> {
-        struct Heap(Box<[u8]>);
-        impl BlockOwner for Heap {
-            fn release(&self, _: Span) {}
-        }
-        let Ok(bytes) = bytemuck::try_zeroed_slice_box::<u8>(len + LARGE_ALIGN) else {
-            crate::error::bail!(OutOfMemory, "cannot allocate {len} bytes");
-        };
-        let mut heap = Arc::new(Heap(bytes));
-        let base =
-            Arc::get_mut(&mut heap).map_or(0, |heap| heap.0.as_mut_ptr().expose_provenance());
-        let offset = base.next_multiple_of(LARGE_ALIGN) - base;
-        // SAFETY: the allocation has room for the alignment, and only this block refers to it.
-        Ok(unsafe {
-            Self::new(
-                heap,
-                base,
-                Span {
-                    offset,
-                    len,
-                    key: 0,
-                },
-            )
-        })
-    }
-
     /// On the host or on a device.
     #[inline]
     pub(crate) fn address(&self) -> usize {

@@ -7,6 +7,7 @@ mod copy;
 mod device_pool;
 mod free_list;
 mod gate;
+mod heap;
 mod hold;
 mod named;
 #[cfg(feature = "ndarray-0_17")]
@@ -17,6 +18,7 @@ mod tensor_mut;
 mod view;
 
 pub use copy::copy_bytes;
+pub use heap::Heap;
 pub use named::{Arena, clean};
 pub use strided::Strided;
 pub use tensor::Tensor;

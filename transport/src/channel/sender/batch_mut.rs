@@ -1,7 +1,7 @@
 //! A batch while it is being written.
 
 use super::Sender;
-use crate::arena::{Block, Made, Strided, TensorMut};
+use crate::arena::{Heap, Made, Strided, TensorMut};
 use crate::batch::{Element, Layout, Map, Value};
 use crate::channel::Batch;
 use crate::channel::wait::Wait;
@@ -16,18 +16,28 @@ use std::fmt;
 /// [`insert`](Self::insert) it.
 #[must_use = "a batch is sent only by `send`"]
 pub struct BatchMut<'a> {
-    /// Absent for a batch in ordinary memory.
-    sender: Option<&'a mut Sender>,
+    memory: Memory<'a>,
     value: Value<TensorMut>,
     wait: Wait,
     ticket: u64,
 }
 
+/// Where a batch's tensors come from.
+enum Memory<'a> {
+    Lane(&'a mut Sender),
+    Private(&'a mut Heap),
+}
+
 impl<'a> BatchMut<'a> {
     #[inline]
-    pub(super) fn new(sender: Option<&'a mut Sender>, wait: Wait) -> Self {
+    pub(super) fn new(sender: &'a mut Sender, wait: Wait) -> Self {
+        Self::over(Memory::Lane(sender), wait)
+    }
+
+    #[inline]
+    fn over(memory: Memory<'a>, wait: Wait) -> Self {
         Self {
-            sender,
+            memory,
             value: Value::Map(Map::new()),
             wait,
             ticket: 0,
@@ -87,10 +97,11 @@ impl<'a> BatchMut<'a> {
     /// Reserves a tensor that is not part of the batch yet.
     #[inline]
     pub fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
-        if let Some(sender) = &mut self.sender {
-            return sender.reserve(layout, self.wait);
-        }
-        let block = (!layout.is_empty()).then(|| Block::on_heap(layout.byte_len()));
+        let heap = match &mut self.memory {
+            Memory::Lane(sender) => return sender.reserve(layout, self.wait),
+            Memory::Private(heap) => heap,
+        };
+        let block = (!layout.is_empty()).then(|| heap.allocate(layout.byte_len()));
         Ok(TensorMut::new(layout, block.transpose()?, Made::OnHost))
     }
 
@@ -101,10 +112,10 @@ impl<'a> BatchMut<'a> {
         layout: Layout,
         stream: Stream,
     ) -> Result<TensorMut> {
-        match &mut self.sender {
-            Some(sender) => sender.reserve_on(device, layout, stream, self.wait),
-            None if device.is_cpu() => self.reserve(layout),
-            None => bail!(
+        match &mut self.memory {
+            Memory::Lane(sender) => sender.reserve_on(device, layout, stream, self.wait),
+            Memory::Private(_) if device.is_cpu() => self.reserve(layout),
+            Memory::Private(_) => bail!(
                 Unsupported,
                 "a tensor on {device} needs a channel: give the loader a device or a worker"
             ),
@@ -130,9 +141,9 @@ impl<'a> BatchMut<'a> {
     /// Sends the batch. From here on it arrives even if this process is killed.
     #[inline]
     pub fn send(mut self) -> Result<()> {
-        match self.sender {
-            Some(sender) => sender.send_ticket(&mut self.value, self.ticket, self.wait),
-            None => bail!(InvalidInput, "this batch has no channel to be sent on"),
+        match self.memory {
+            Memory::Lane(sender) => sender.send_ticket(&mut self.value, self.ticket, self.wait),
+            Memory::Private(_) => bail!(InvalidInput, "this batch has no channel to be sent on"),
         }
     }
 
@@ -148,8 +159,9 @@ impl<'a> BatchMut<'a> {
 
     /// A batch in ordinary memory, for a loader that has no workers.
     #[doc(hidden)]
-    pub fn private() -> Self {
-        Self::new(None, Wait::Forever)
+    pub fn private(heap: &'a mut Heap) -> Self {
+        heap.begin_batch();
+        Self::over(Memory::Private(heap), Wait::Forever)
     }
 
     /// Finishes a [`private`](Self::private) batch.

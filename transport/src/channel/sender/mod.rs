@@ -95,7 +95,7 @@ impl Sender {
     /// memory limit. `batch_within(Wait::Never)` does not wait even then.
     pub fn try_batch(&mut self) -> Result<Option<BatchMut<'_>>> {
         let has_room = self.wait_for_room(Wait::Never)?;
-        Ok(has_room.then(|| BatchMut::new(Some(self), Wait::Forever)))
+        Ok(has_room.then(|| BatchMut::new(self, Wait::Forever)))
     }
 
     /// Starts a batch whose every wait, up to and including its send, ends as `wait` says.
@@ -103,7 +103,7 @@ impl Sender {
     pub fn batch_within(&mut self, wait: impl Into<Wait>) -> Result<BatchMut<'_>> {
         let wait = wait.into();
         self.require_room(wait)?;
-        Ok(BatchMut::new(Some(self), wait))
+        Ok(BatchMut::new(self, wait))
     }
 
     /// Reserves a host tensor, to be filled and then sent as part of any value.
