@@ -60,22 +60,25 @@ impl Array {
         }
         let (data, sample_bytes) = (&file[self.start..], total / indices.len());
         let swap = self.is_big_endian != (u16::from_ne_bytes([0, 1]) == 1);
-        if !swap && !self.is_fortran {
-            let mut written = 0;
-            for run in indices.chunk_by(|index, next| index + 1 == *next) {
-                let bytes = &data[run[0] * sample_bytes..][..run.len() * sample_bytes];
-                tensor.write_at(written, bytes)?;
-                written += bytes.len();
+        let strides = (swap || self.is_fortran).then(|| self.byte_strides());
+        let (mut shape, mut written) = (self.shape.clone(), 0);
+        // Neighbours go in one copy. In Fortran order they share cache lines, too.
+        for run in indices.chunk_by(|index, next| index + 1 == *next) {
+            let len = run.len() * sample_bytes;
+            if let Some(strides) = &strides {
+                shape[0] = run.len();
+                let start = run[0] * strides[0] as usize;
+                let samples = Strided::new(data, self.dtype, &shape, strides, start)?;
+                let samples = if swap {
+                    samples.byte_swapped()
+                } else {
+                    samples
+                };
+                samples.copy_to(&mut tensor.as_bytes_mut()?[written..][..len], total)?;
+            } else {
+                tensor.write_at(written, &data[run[0] * sample_bytes..][..len])?;
             }
-            return Ok(());
-        }
-        let strides = self.byte_strides();
-        let targets = tensor.as_bytes_mut()?.chunks_exact_mut(sample_bytes);
-        for (&index, target) in indices.iter().zip(targets) {
-            let start = index * strides[0] as usize;
-            let sample = Strided::new(data, self.dtype, &self.shape[1..], &strides[1..], start)?;
-            let sample = if swap { sample.byte_swapped() } else { sample };
-            sample.copy_to(target, total)?;
+            written += len;
         }
         Ok(())
     }
