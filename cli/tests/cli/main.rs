@@ -5,4 +5,6 @@ mod clean;
 mod load;
 #[cfg(target_os = "linux")]
 mod load_device;
+#[cfg(target_os = "linux")]
+mod load_hazards;
 mod support;

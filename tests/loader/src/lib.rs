@@ -3,24 +3,11 @@
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
 
 use pinlane::{Batch, BatchMut, Value};
 use pinlane_loader::{Collate, Context, Dataset, DatasetResult, StreamDataset};
 use serde::{Deserialize, Serialize};
-
-/// Long enough for anything that will happen at all, on a very busy machine.
-pub const PATIENCE: Duration = Duration::from_secs(60);
-
-/// Waits for a condition that another process brings about.
-#[track_caller]
-pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let start = Instant::now();
-    while !holds() {
-        assert!(start.elapsed() < PATIENCE, "the condition never held");
-        std::thread::sleep(Duration::from_millis(2));
-    }
-}
+use test_support::eventually;
 
 /// What happens at a sample.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -3,8 +3,9 @@
 use std::io::Read;
 use std::path::Path;
 
-use loader_tests::{Counter, Numbers, Seen, Spec, eventually, number};
+use loader_tests::{Counter, Numbers, Seen, Spec, number};
 use pinlane_loader::{DatasetResult, Loader, Shard, State, is_worker, serve, serve_with};
+use test_support::eventually;
 
 fn work(spec: Spec) -> DatasetResult {
     let Err(error) = match spec.is_stream {

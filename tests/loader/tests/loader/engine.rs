@@ -2,11 +2,10 @@
 
 use std::thread::{self, JoinHandle};
 
-use loader_tests::{PATIENCE, eventually};
 use pinlane::{DType, ErrorKind, Layout, ReceiverOptions, SenderOptions, Value, Wait};
 use pinlane_loader::engine::{Dispatch, Engine, Plan, Position, Step, Work, Worker};
 
-use crate::support::assert_error;
+use crate::support::{PATIENCE, assert_error, eventually};
 
 const PLAN: Plan = Plan {
     workers: 2,

@@ -10,6 +10,7 @@ mod failures;
 mod files;
 #[cfg(target_os = "linux")]
 mod lifetime;
+mod logs;
 mod order;
 mod resume;
 mod streams;

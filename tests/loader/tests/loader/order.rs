@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use loader_tests::{Mishap, Seen, Spec, eventually};
+use loader_tests::{Mishap, Seen, Spec};
 use pinlane::{Backing, ErrorKind, Route};
 use pinlane_loader::{Bottleneck, Loader, Rng, Shard};
 

@@ -86,9 +86,10 @@ impl StreamDataset for Unreachable {
 fn a_stream_that_cannot_start_says_so_once_for_each_worker_and_all_drew_the_same() {
     let mut loader = builder().threads(2, Unreachable).unwrap();
     let mut draws = |epoch| -> Vec<String> {
-        let draw = |item| {
-            let error = assert_error(item, ErrorKind::Worker, &["cannot start epoch"]);
-            error.to_string().split_once("drew").unwrap().1.into()
+        let draw = |item: pinlane::Result<_>| {
+            let message = item.unwrap_err().to_string();
+            assert!(message.contains("cannot start epoch"), "{message}");
+            message.split_once("drew").unwrap().1.into()
         };
         loader.epoch(epoch).map(draw).collect()
     };

@@ -1,10 +1,10 @@
-use std::fmt::Debug;
 use std::path::Path;
 use std::process::Command;
 
-use loader_tests::{Counter, Numbers, PATIENCE, Seen, Spec};
-use pinlane::{Error, ErrorKind, Result};
+use loader_tests::{Counter, Numbers, Seen, Spec};
+use pinlane::Result;
 use pinlane_loader::{Loader, LoaderBuilder};
+pub use test_support::{PATIENCE, assert_error, eventually};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Workers {
@@ -83,14 +83,6 @@ pub fn train(command: &mut Command) -> Vec<Seen> {
     );
     let batches = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
     batches.map(Result::unwrap).collect()
-}
-
-#[track_caller]
-pub fn assert_error<T: Debug>(outcome: Result<T>, kind: ErrorKind, phrases: &[&str]) -> Error {
-    let error = outcome.unwrap_err();
-    let has_phrases = phrases.iter().all(|it| error.to_string().contains(it));
-    assert!(error.kind() == kind && has_phrases, "{error:?}");
-    error
 }
 
 pub fn seeded() -> proptest::test_runner::Config {

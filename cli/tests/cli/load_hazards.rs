@@ -1,0 +1,50 @@
+//! `pinlane load` in a small container, and with a worker killed.
+
+use std::process::{Command, Stdio};
+
+use test_support::eventually;
+use test_support::linux::{can_run, with_own_shm};
+
+use crate::support::{assert_fails, json, pinlane};
+
+#[test]
+fn batches_larger_than_dev_shm_load_unless_it_is_insisted_on() {
+    let wrapper = with_own_shm("4m");
+    if !can_run(&wrapper) {
+        return;
+    }
+    let load = |backing| {
+        let mut command = Command::new(wrapper[0]);
+        command
+            .args(&wrapper[1..])
+            .arg(env!("CARGO_BIN_EXE_pinlane"));
+        command.args("load --samples 256 --batch-size 64 --workers 2 --backing".split(' '));
+        command.arg(backing);
+        command
+    };
+    assert_eq!(json(&mut load("auto"))["samples"], 256);
+    assert_fails(&mut load("shm"), 1, &["9633792 bytes", "free"]);
+}
+
+#[test]
+fn a_killed_worker_ends_the_command_with_its_signal() {
+    let mut command = pinlane("load good/label.npy --workers 1 --epochs 1000000000000");
+    let load = command.stderr(Stdio::piped()).spawn().unwrap();
+    let children = format!("/proc/{0}/task/{0}/children", load.id());
+    let mut worker = String::new();
+    eventually(|| {
+        worker = std::fs::read_to_string(&children).unwrap().trim().into();
+        !worker.is_empty()
+    });
+    let killed = Command::new("sh")
+        .args(["-c", "kill -9 $0", &worker])
+        .status();
+    assert!(killed.unwrap().success());
+    let output = load.wait_with_output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(output.status.code(), Some(1));
+    assert!(
+        message.contains(&format!("worker 0 (pid {worker}) ended with signal 9")),
+        "{message}"
+    );
+}
