@@ -4,7 +4,7 @@
 //! state that they act on. `os` is the only module that knows the platform.
 
 // Empty wherever `os` has no version, so that the workspace still builds there.
-#![cfg(target_os = "linux")]
+#![cfg(any(target_os = "linux", windows))]
 
 mod api;
 mod code;

@@ -60,7 +60,9 @@ impl Process {
 
 extern "C" fn on_exit() {
     let process = Process::latest().filter(|process| process.pid == process::id());
-    if let Some(driver) = process.and_then(|process| process.driver.get()) {
+    if let Some(driver) = process.and_then(|process| process.driver.get())
+        && (os::THREADS_SURVIVE_UNTIL_EXIT || driver.try_lock().is_ok())
+    {
         Call::lock(driver).shut_down();
     }
 }

@@ -155,8 +155,8 @@ impl Service {
             let (lane, page) = Lane::new(self.lanes_joined + 1, connection.link.clone(), hello)
                 .map_err(|error| error.context("the receiver cannot add a lane"))?;
             Step::LaneMade.reached();
-            let handles = [page.handle(), lane.bell.handle()];
             self.shared.bells.add(&lane.bell)?;
+            let handles = [page.handle(), lane.bell.handle()];
             connection.link.send(&greeting(Ok(self.terms)), &handles)?;
             tracing::debug!(%lane, "joined");
             self.lanes_joined += 1;

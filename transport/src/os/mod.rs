@@ -8,6 +8,13 @@ pub(crate) mod names;
 mod unix;
 #[cfg(unix)]
 use unix as platform;
+#[cfg(windows)]
+mod windows;
+#[cfg(windows)]
+use windows as platform;
+
+#[cfg(test)]
+mod tests;
 
 pub use platform::process;
 pub(crate) use platform::{

@@ -24,6 +24,17 @@ pub(crate) fn is_fresh(name: &str) -> bool {
         .is_some_and(|rest| rest.len() == 16 && rest.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
+/// Refuses to let a receiver point a sender at memory that is not an arena.
+pub(crate) fn check_lent(name: &str) -> Result<()> {
+    if !is_fresh(name) {
+        bail!(
+            Protocol,
+            "the receiver lent {name:?}, which is not an arena"
+        );
+    }
+    Ok(())
+}
+
 /// Refuses names that no platform can hold.
 pub(crate) fn check(what: &str, name: &str) -> Result<()> {
     if name.is_empty() || name.contains('\0') {

@@ -77,8 +77,13 @@ impl SenderOptions {
         let waiter = Waiter::new(self.interrupt_on_signal, self.spin)?;
         let mut pause = Duration::from_millis(1);
         loop {
+            let has_time = || wait.remaining() != Some(Duration::ZERO);
+            let link = match Link::connect(name) {
+                Err(error) if error.kind() == ErrorKind::Timeout && has_time() => continue,
+                link => link?,
+            };
             // A receiver that closes in the middle of the handshake may have a successor.
-            if let Some(link) = Link::connect(name)?
+            if let Some(link) = link
                 && let Some((terms, page, bell)) =
                     self.shake_hands(&link, wait, &waiter).map_err(|error| {
                         error.context(format_args!("connecting to channel {name:?}"))
@@ -89,7 +94,7 @@ impl SenderOptions {
             if self.must_be_bound {
                 bail!(NotFound, "no receiver has bound channel {name:?}");
             }
-            if wait.remaining() == Some(Duration::ZERO) {
+            if !has_time() {
                 bail!(Timeout, "no receiver bound channel {name:?} in time");
             }
             let timeout = sooner(wait.remaining(), Some(pause));

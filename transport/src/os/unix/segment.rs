@@ -74,12 +74,7 @@ impl Segment {
 
     /// Opens an object that was lent by name, and removes the name, so that a kill leaves no pages.
     pub(crate) fn take_named(name: &str, len: usize) -> Result<Self> {
-        if !names::is_fresh(name) {
-            bail!(
-                Protocol,
-                "the receiver lent {name:?}, which is not an arena"
-            );
-        }
+        names::check_lent(name)?;
         let segment = Self::open_named(name)?;
         name_lock::unlink(name);
         Self::from_handle(segment.handle, len)

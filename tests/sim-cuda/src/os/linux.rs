@@ -1,4 +1,4 @@
-//! Everything that depends on the operating system. This is the Linux version.
+//! The Linux version.
 
 use std::ffi::CString;
 use std::fs::{self, File};
@@ -7,6 +7,10 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{mem, ptr};
+
+use super::{Backing, Role};
+
+pub const THREADS_SURVIVE_UNTIL_EXIT: bool = true;
 
 pub fn at_exit(handler: extern "C" fn()) {
     // SAFETY: the library is never unloaded, so the handler stays valid.
@@ -78,13 +82,6 @@ pub struct SegmentKey {
     pub pid: u32,
     descriptor: u32,
     nonce: u64,
-}
-
-/// How a process is attached to a [`Segment`].
-#[derive(Clone, Copy)]
-pub enum Role {
-    Creator,
-    Guest,
 }
 
 /// Zeroed shared memory without a name in any file system, which goes with its last user.
@@ -161,15 +158,6 @@ fn lock(file: &File, command: i32, kind: i32, role: Role) -> Result<i32> {
         0 => Ok(lock.l_type.into()),
         _ => Err(Error::last_os_error()),
     }
-}
-
-/// What lies behind a range of this process's addresses.
-pub struct Backing {
-    pub writable: bool,
-    /// A shared mapping of a file on disk, which Linux will not pin for writing.
-    pub on_disk: bool,
-    /// Changes when another object is mapped at the same address.
-    pub identity: u64,
 }
 
 /// `None` unless the whole range is mapped and readable. Slow.

@@ -1,0 +1,87 @@
+# Installs the tools for other platforms, once, under $cache. Sourced by scripts/test-cross.
+# shellcheck shell=bash
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/pinlane/cross
+rust_version=$(rustc --version | cut -d' ' -f2)
+sysroot=$cache/sysroot-$rust_version
+mkdir -p "$cache"
+
+# Usage: need_packages DEBIAN_PACKAGE...
+need_packages() {
+    local missing=() as_root=() package
+    for package; do
+        dpkg-query -Wf '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
+    done
+    [ ${#missing[@]} -gt 0 ] || return 0
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
+    "${apt[@]}" update
+    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Usage: from_conda DIRECTORY MICROMAMBA_ARGUMENT...
+from_conda() {
+    local directory=$1
+    shift
+    [ ! -e "$directory/.complete" ] || return 0
+    command -v micromamba >/dev/null || { echo "micromamba is needed to install $*" >&2; return 1; }
+    rm -rf "$directory"
+    micromamba create --quiet --yes --prefix "$directory" --channel conda-forge "$@" && touch "$directory/.complete"
+}
+
+# Builds the standard library from its source. `check` gives enough to type-check, and needs no linker.
+# Usage: build_std TARGET build|check
+build_std() (
+    local target=$1 library=$sysroot/lib/rustlib/$1/lib build=$sysroot/build-$1 source object
+    source=$(rustc --print sysroot)/lib/rustlib/src/rust/library
+    if [ ! -d "$source" ]; then
+        from_conda "$cache/rust-src-$rust_version" --no-deps "rust-src=$rust_version"
+        source=$cache/rust-src-$rust_version/lib/rustlib/src/rust/library
+    fi
+    export RUSTC_BOOTSTRAP=1 CARGO_PROFILE_RELEASE_OPT_LEVEL=1 CARGO_PROFILE_RELEASE_DEBUG=0
+    RUSTFLAGS="-Zforce-unstable-if-unmarked -Cembed-bitcode=yes" cargo "$2" --quiet --release --locked \
+        --target "$target" --manifest-path "$source/sysroot/Cargo.toml" --features backtrace --target-dir "$build"
+    mkdir -p "$library"
+    find "$build/$target/release/deps" \( -name '*.rlib' -o -name '*.rmeta' \) -exec cp {} "$library" \;
+    if [[ $target = *-windows-gnu ]]; then
+        for object in rsbegin rsend; do
+            rustc --target "$target" --emit=obj -o "$library/$object.o" "$source/rtstartup/$object.rs"
+        done
+    fi
+    rm -rf "$build"
+    touch "$library/.complete"
+)
+
+# Sets cargo's variable NAME for one target. Usage: set_for_target TARGET NAME VALUE
+set_for_target() {
+    local target=${1//-/_}
+    export "CARGO_TARGET_${target^^}_$2=$3"
+}
+
+# Lets cargo compile for a target: through rustup where that works. Usage: need_std TARGET build|check
+need_std() {
+    if [ ! -e "$sysroot/lib/rustlib/$1/lib/.complete" ]; then
+        [ ! -d "$(rustc --print target-libdir --target "$1")" ] || return 0
+        ! timeout 120 rustup target add "$1" 2>/dev/null || return 0
+        build_std "$@"
+    fi
+    set_for_target "$1" RUSTFLAGS "--sysroot $sysroot"
+    set_for_target "$1" RUSTDOCFLAGS "--sysroot $sysroot"
+}
+
+need_wine() {
+    need_packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
+    export WINEPREFIX=$cache/wine WINEDEBUG=-all,err+module
+    export WINEDLLOVERRIDES="mscoree=;mshtml=;winemenubuilder.exe="
+    [ ! -e "$WINEPREFIX/.complete" ] || return 0
+    wineboot --init 2>/dev/null
+    # Rust's standard library imports this, and Wine has it only from 8.13 on.
+    local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+    [ -e "$library" ] || x86_64-w64-mingw32-gcc -shared -o "$library" scripts/cross/process_prng.c -ladvapi32
+    touch "$WINEPREFIX/.complete"
+}
+
+need_qemu() {
+    need_packages qemu-user gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross
+    set_for_target aarch64-unknown-linux-gnu LINKER aarch64-linux-gnu-gcc
+}
