@@ -47,6 +47,8 @@ impl Engine {
     pub fn bind(options: ReceiverOptions, plan: Plan) -> Result<Self> {
         check(plan)?;
         let channel = pinlane::unique_name();
+        // Lanes come and go with the workers, and that never ends the channel.
+        let options = options.expected_lanes(usize::MAX);
         let receiver = options.in_flight(plan.deepest_queue()).bind(&channel)?;
         let mut roster = Roster::default();
         roster.open(plan.workers);

@@ -96,6 +96,15 @@ fn a_batch_that_keeps_killing_its_worker_is_given_up() {
 }
 
 #[test]
+fn the_receivers_lane_count_does_not_end_a_loader() {
+    let directory = tempfile::tempdir().unwrap();
+    let spec = Spec::numbers(8).with(5, KILL).once(directory.path());
+    let options = respawning().receiver_options(|options| options.expected_lanes(1));
+    let mut loader = start(options, Workers::Processes(1), &spec);
+    assert_eq!(indices(&rest_of_epoch(&mut loader)), all(8));
+}
+
+#[test]
 fn a_worker_that_never_starts_is_given_up() {
     let started = respawning().command(1, actor("exit", &Spec::numbers(1)));
     assert_error(started, PeerDied, &["exit code 3", "3 tries"]);
