@@ -28,10 +28,13 @@ impl Accelerator {
         }
     }
 
-    /// Waits for all work, before memory is taken away from under it.
-    pub(crate) fn drain(&self) {
-        if let Err(error) = self.fence(None).and_then(|fence| fence.wait()) {
-            tracing::debug!(%error, "the device could not be drained");
-        }
+    /// Waits for all work, before memory is taken away from under it. If this fails, the memory
+    /// must stay.
+    #[must_use]
+    pub(crate) fn drain(&self) -> bool {
+        let fenced = self.fence(None).and_then(|fence| fence.wait());
+        let drained = fenced.or_else(|error| self.gpu.as_ref().ok_or(error)?.drain());
+        let note = |error: &_| tracing::debug!(%error, "the device could not be drained");
+        drained.inspect_err(note).is_ok()
     }
 }

@@ -14,13 +14,22 @@ pub(crate) const DEVICE_GRANULE: usize = 2 << 20;
 /// An empty arena is freed when the pool has served blocks from others for this long.
 const PASSED_OVER: Duration = Duration::from_secs(30);
 
-struct DeviceArena {
+pub(crate) struct DeviceArena {
     memory: DeviceMemory,
     free: Mutex<FreeList>,
     accelerator: Arc<Accelerator>,
     budget: Arc<Budget>,
     gate: Option<Arc<Gate>>,
     origin: Origin,
+}
+
+impl DeviceArena {
+    fn take(self: &Arc<Self>, len: usize) -> Option<Block> {
+        let offset = lock(&self.free).alloc(len, LARGE_ALIGN)?;
+        let (base, key) = (self.memory.address() as usize, 0);
+        // SAFETY: the free list has just given this range of the arena to us alone.
+        Some(unsafe { Block::new(self.clone(), base, Span { offset, len, key }) })
+    }
 }
 
 impl BlockOwner for DeviceArena {
@@ -44,20 +53,22 @@ impl BlockOwner for DeviceArena {
 impl Drop for DeviceArena {
     fn drop(&mut self) {
         // Blocks released after the close have had no fence.
-        if self.origin.is_here() && self.gate.as_ref().is_some_and(|gate| gate.is_closed()) {
-            self.accelerator.drain();
+        let is_closed = self.gate.as_ref().is_some_and(|gate| gate.is_closed());
+        if self.origin.is_here() && is_closed && !self.accelerator.drain() {
+            self.memory.leak();
         }
         self.budget.remove_arena(self.memory.len());
     }
 }
 
+/// One thread takes blocks; another may take the idle arenas away.
 pub(crate) struct DevicePool {
     gpu: Arc<Gpu>,
     accelerator: Arc<Accelerator>,
     budget: Arc<Budget>,
     gate: Option<Arc<Gate>>,
-    /// Smallest first, each with the time of its last block.
-    arenas: Vec<(Arc<DeviceArena>, Instant)>,
+    /// Smallest first, each with the time of its last block. Never locked during a driver call.
+    arenas: Mutex<Vec<(Arc<DeviceArena>, Instant)>>,
 }
 
 impl DevicePool {
@@ -67,72 +78,89 @@ impl DevicePool {
             gpu,
             budget,
             gate,
-            arenas: Vec::new(),
+            arenas: Mutex::default(),
         }
     }
 
+    /// The size of all its arenas.
+    pub(crate) fn bytes(&self) -> usize {
+        lock(&self.arenas)
+            .iter()
+            .map(|(arena, _)| arena.memory.len())
+            .sum()
+    }
+
     /// A block from the arenas that there are.
-    pub(crate) fn take(&mut self, len: usize) -> Option<Block> {
-        let (len, now) = (len.next_multiple_of(LARGE_ALIGN), Instant::now());
-        let block = self.arenas.iter_mut().find_map(|(arena, used)| {
-            let offset = lock(&arena.free).alloc(len, LARGE_ALIGN)?;
-            *used = now;
-            let (base, span) = (
-                arena.memory.address() as usize,
-                Span {
-                    offset,
-                    len,
-                    key: 0,
-                },
-            );
-            // SAFETY: the free list has just given this range of the arena to us alone.
-            Some(unsafe { Block::new(arena.clone(), base, span) })
-        })?;
-        self.free_empty(|used| now - used > PASSED_OVER);
+    pub(crate) fn take(&self, len: usize) -> Option<Block> {
+        let len = len.next_multiple_of(LARGE_ALIGN);
+        let block = lock(&self.arenas)
+            .iter_mut()
+            .find_map(|(arena, used)| arena.take(len).inspect(|_| *used = Instant::now()))?;
+        drop(self.remove_empty(PASSED_OVER));
         Some(block)
     }
 
     /// A block from a new arena, which may pass the limit by `allowance`.
-    pub(crate) fn grow(&mut self, len: usize, allowance: usize) -> Result<Block> {
-        let least = len.next_multiple_of(DEVICE_GRANULE);
-        let generous = least.max((self.budget.used() / 6).next_multiple_of(DEVICE_GRANULE));
-        let first = (generous <= self.budget.room()).then(|| self.gpu.alloc(generous));
-        let memory = match first {
-            Some(Err(error)) if error.kind() != ErrorKind::OutOfMemory => return Err(error),
-            Some(Ok(memory)) => memory,
-            _ => {
-                self.free_empty(|_| true);
-                let (budget, used) = (&self.budget, self.budget.used());
-                if used + least > budget.limit.saturating_add(allowance) {
-                    bail!(
-                        OutOfMemory,
-                        "{least} bytes of {} memory are wanted, {used} are held, and {} of {} bytes leaves {} available",
-                        self.gpu.device(),
-                        budget.name,
-                        budget.limit,
-                        budget.room()
-                    );
-                }
-                self.gpu.alloc(least)?
-            }
-        };
-        self.budget.add_arena(memory.len());
+    pub(crate) fn grow(&self, len: usize, allowance: usize) -> Result<Block> {
+        let memory = self.allocate(len, allowance)?;
+        let size = memory.len();
+        self.budget.add_arena(size);
         let arena = Arc::new(DeviceArena {
-            free: Mutex::new(FreeList::new(memory.len())),
+            free: Mutex::new(FreeList::new(size)),
             memory,
             accelerator: self.accelerator.clone(),
             budget: self.budget.clone(),
             gate: self.gate.clone(),
             origin: Origin::here(),
         });
-        self.arenas.push((arena, Instant::now()));
-        self.arenas.sort_by_key(|(arena, _)| arena.memory.len());
-        self.take(len)
-            .ok_or_else(|| crate::error::error!(Device, "a new arena has no room for {len} bytes"))
+        let Some(block) = arena.take(len.next_multiple_of(LARGE_ALIGN)) else {
+            bail!(Device, "a new arena has no room for {len} bytes");
+        };
+        let mut arenas = lock(&self.arenas);
+        let place = arenas.partition_point(|(other, _)| other.memory.len() <= size);
+        arenas.insert(place, (arena, Instant::now()));
+        Ok(block)
     }
 
-    fn free_empty(&mut self, is_due: impl Fn(Instant) -> bool) {
-        self.arenas
-            .retain(|(arena, used)| !(is_due(*used) && lock(&arena.free).is_unused()));
+    /// A sixth of what there is, or else the least that will do, in place of the empty arenas.
+    fn allocate(&self, len: usize, allowance: usize) -> Result<DeviceMemory> {
+        let budget = &self.budget;
+        let Some(least) = len.checked_next_multiple_of(DEVICE_GRANULE) else {
+            bail!(OutOfMemory, "no device has {len} bytes");
+        };
+        let generous = least.max((budget.used() / 6).next_multiple_of(DEVICE_GRANULE));
+        if generous <= budget.room() {
+            match self.gpu.alloc(generous) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                outcome => return outcome,
+            }
+        }
+        drop(self.remove_empty(Duration::ZERO));
+        let used = budget.used();
+        if used.saturating_add(least) > budget.limit.saturating_add(allowance) {
+            bail!(
+                OutOfMemory,
+                "{least} bytes of {} memory are wanted, {used} are held, and a {} of {} bytes leaves {} available",
+                self.gpu.device(),
+                budget.name,
+                budget.limit,
+                budget.room()
+            );
+        }
+        self.gpu
+            .alloc(least)
+            .map_err(|error| error.context(format_args!("with {used} bytes held")))
+    }
+
+    /// Takes out the empty arenas that have given no block for `idle`. Dropping them is slow.
+    pub(crate) fn remove_empty(&self, idle: Duration) -> Vec<Arc<DeviceArena>> {
+        let now = Instant::now();
+        let is_due = |(arena, used): &mut (Arc<DeviceArena>, Instant)| {
+            now.saturating_duration_since(*used) >= idle && lock(&arena.free).is_unused()
+        };
+        lock(&self.arenas)
+            .extract_if(.., is_due)
+            .map(|(arena, _)| arena)
+            .collect()
     }
 }

@@ -4,7 +4,7 @@
 //! device may still have work queued on it.
 
 use super::Block;
-use crate::device::Stream;
+use crate::device::{Event, Stream};
 use crate::lock;
 use crate::os::{Bell, ForkMark};
 use std::collections::HashMap;
@@ -18,6 +18,8 @@ pub(crate) struct Dropped {
     pub streams: Vec<Stream>,
     /// Whether those cover every tensor in the block.
     pub all_named: bool,
+    /// The upload that fills the block, which those streams need not have waited for.
+    pub upload: Option<Arc<Event>>,
 }
 
 #[derive(Default)]

@@ -73,6 +73,7 @@ impl Hold {
             block,
             streams,
             all_named: named.len() == *self.tensors.get_mut(),
+            upload: self.upload.take(),
         }
     }
 }

@@ -274,11 +274,12 @@ impl Drop for PooledArena {
     fn drop(&mut self) {
         let accelerator = self.accelerator();
         // While the channel was open, every block has had its fence.
-        if let Some(accelerator) = accelerator.filter(|_| self.shared.gate.is_closed()) {
-            accelerator.drain();
-        }
+        let unfenced = accelerator.filter(|_| self.shared.gate.is_closed());
+        let is_quiet = unfenced.is_none_or(|accelerator| accelerator.drain());
         let ledger = self.ledger();
         match &self.memory {
+            Memory::Host(mapping) if !is_quiet => std::mem::forget(mapping.clone()),
+            Memory::Device(exported) if !is_quiet => exported.leak(),
             Memory::Host(mapping) => {
                 if let Some(accelerator) = accelerator {
                     self.unpin(accelerator, mapping);
@@ -292,7 +293,7 @@ impl Drop for PooledArena {
                     }
                 }
             }
-            Memory::Device(exported) => exported.bury_if_imported(self.id),
+            Memory::Device(exported) => exported.bury_if_imported(),
         }
         self.shared
             .account(self.is_on_device())

@@ -1,15 +1,14 @@
 //! Device arenas that senders open, and that may be freed only when none has them open.
 
 use super::Lane;
+use super::buried::{self, Importer};
 use super::shared::{IpcPolicy, Shared};
 use crate::arena::{Accelerator, LARGE_ALIGN};
-use crate::channel::lane::SharedPage;
 use crate::channel::lane::protocol::Source;
 use crate::device::{DeviceMemory, Gpu};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::lock;
-use crate::os::{Origin, Peer, names};
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use crate::os::names;
 use std::sync::{Arc, Mutex, Weak};
 
 /// The end of each arena holds the nonce that proves IPC.
@@ -17,29 +16,6 @@ pub(super) const NONCE_ROOM: usize = LARGE_ALIGN;
 
 /// The arenas lent inside this process, where a handle cannot be opened.
 static IN_PROCESS: Mutex<Vec<(u64, Weak<DeviceMemory>)>> = Mutex::new(Vec::new());
-/// Arenas that are done with, but that another process still has open.
-static BURIED: Mutex<Vec<Buried>> = Mutex::new(Vec::new());
-/// Keeps a process that uses no device from locking `BURIED`, where a fork could catch it.
-static ANY_BURIED: AtomicBool = AtomicBool::new(false);
-
-struct Buried {
-    _memory: Arc<DeviceMemory>,
-    arena: u64,
-    importers: Vec<Importer>,
-    origin: Origin,
-}
-
-struct Importer {
-    page: Arc<SharedPage>,
-    slot: usize,
-    peer: Peer,
-}
-
-impl Importer {
-    fn has_open(&self, arena: u64) -> bool {
-        self.page.imports[self.slot].load(SeqCst) == arena && !self.peer.is_gone()
-    }
-}
 
 pub(super) struct Exported {
     memory: Arc<DeviceMemory>,
@@ -115,10 +91,9 @@ impl Exported {
             bail!(Unsupported, "the driver does not export device memory");
         };
         let mut importers = lock(&self.importers);
-        importers.retain(|importer| {
-            !importer.page.status.sender_done.is_set() || importer.has_open(arena)
-        });
+        importers.retain(|importer| !importer.is_done());
         importers.push(Importer {
+            arena,
             page: lane.page.clone(),
             slot,
             peer: lane.peer.clone(),
@@ -128,19 +103,13 @@ impl Exported {
     }
 
     /// Keeps the memory past this object's end for as long as an importer has it open.
-    pub(super) fn bury_if_imported(&self, arena: u64) {
-        let mut importers = std::mem::take(&mut *lock(&self.importers));
-        importers.retain(|importer| importer.has_open(arena));
-        if !importers.is_empty() {
-            let mut buried = lock(&BURIED);
-            buried.push(Buried {
-                _memory: self.memory.clone(),
-                arena,
-                importers,
-                origin: Origin::here(),
-            });
-            ANY_BURIED.store(true, SeqCst);
-        }
+    pub(super) fn bury_if_imported(&self) {
+        buried::bury(&self.memory, std::mem::take(&mut *lock(&self.importers)));
+    }
+
+    /// Keeps the memory until the process ends.
+    pub(super) fn leak(&self) {
+        std::mem::forget(self.memory.clone());
     }
 }
 
@@ -148,27 +117,4 @@ impl Exported {
 pub fn find_in_process(arena: u64) -> Option<Arc<DeviceMemory>> {
     let known = lock(&IN_PROCESS);
     known.iter().find(|(id, _)| *id == arena)?.1.upgrade()
-}
-
-pub(super) fn any_buried() -> bool {
-    ANY_BURIED.load(SeqCst)
-}
-
-/// Frees the buried arenas that nobody has open any more.
-pub(super) fn free_buried() {
-    // A forked child may find the lock held for good, and has nothing of its own to free.
-    let Some(Ok(mut buried)) = any_buried().then(|| BURIED.try_lock()) else {
-        return;
-    };
-    let is_open = |entry: &mut Buried| {
-        entry.origin.is_here()
-            && entry
-                .importers
-                .iter()
-                .any(|importer| importer.has_open(entry.arena))
-    };
-    let freed: Vec<Buried> = buried.extract_if(.., |entry| !is_open(entry)).collect();
-    ANY_BURIED.store(!buried.is_empty(), SeqCst);
-    drop(buried);
-    drop(freed);
 }

@@ -4,6 +4,7 @@
 //! [`Lane`] and a [`PooledArena`].
 
 mod arena;
+mod buried;
 mod exported;
 mod grant;
 mod helper;
@@ -182,7 +183,8 @@ impl Pool {
         self.shared
             .under_pressure
             .store(is_short || is_over_limit, Ordering::Relaxed);
-        let has_memory = !self.entries.is_empty() || has_forks || exported::any_buried();
+        let has_memory =
+            !self.entries.is_empty() || has_forks || self.shared.device.budget.used() > 0;
         let idle_tick = IDLE_TICK.min(self.idle_timeout / 2).max(BUSY_TICK);
         sooner(
             (has_asks || has_orphans).then_some(BUSY_TICK),

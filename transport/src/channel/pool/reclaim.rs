@@ -1,6 +1,6 @@
 //! Taking arenas back, and giving their memory back to the system.
 
-use super::{BUSY_TICK, Entry, IDLE_TICK, Lane, Pool, Shared, exported};
+use super::{BUSY_TICK, Entry, IDLE_TICK, Lane, Pool, Shared};
 use crate::arena::BlockOwner;
 use crate::step::Step;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -31,7 +31,8 @@ impl Activity {
 }
 
 impl Entry {
-    /// Ends the loan to a lane that is over, if the sender is sure to write no more.
+    /// Ends the loan to a lane that is over, if the sender is sure to write no more. Returns false
+    /// if that may yet become known.
     fn take_back(&self, lane: &Lane) -> bool {
         let mut ledger = self.arena.ledger();
         let Some(loan) = ledger.loan.as_ref().filter(|loan| loan.lane.id == lane.id) else {
@@ -39,8 +40,13 @@ impl Entry {
         };
         lane.page.loans[loan.slot].revoke();
         let by_its_word = lane.fault().is_none() && ledger.recall();
-        ledger.loan.take_if(|_| by_its_word || lane.has_no_writer());
-        ledger.loan.is_none()
+        if by_its_word || !lane.has_no_writer() {
+            return by_its_word;
+        }
+        // Work that a killed sender has queued may outlive it, so such a device arena stays on
+        // loan, to be retired.
+        ledger.loan.take_if(|_| !self.class.is_device());
+        true
     }
 }
 
@@ -132,7 +138,19 @@ impl Pool {
     }
 
     pub(super) fn free_empty(&mut self, on_device: bool) -> bool {
-        self.free_where(|entry| entry.class.is_device() == on_device)
+        let freed_uploads = on_device && self.free_upload_arenas(Duration::ZERO);
+        self.free_where(|entry| entry.class.is_device() == on_device) || freed_uploads
+    }
+
+    /// Frees those that are empty and have been idle for so long. Returns whether there was one.
+    fn free_upload_arenas(&mut self, idle: Duration) -> bool {
+        let pools = self.shared.upload_pools();
+        let arenas = Vec::from_iter(pools.iter().flat_map(|pool| pool.remove_empty(idle)));
+        let found = !arenas.is_empty();
+        if found {
+            self.helper.run(|| drop(arenas));
+        }
+        found
     }
 
     /// Frees empty arenas while a limit is passed. Returns whether one still is.
@@ -153,9 +171,7 @@ impl Pool {
             return;
         }
         self.swept_at = Instant::now();
-        if exported::any_buried() && !self.helper.is_busy() {
-            self.helper.run(exported::free_buried);
-        }
+        self.free_upload_arenas(self.idle_timeout);
         let batches = self.shared.batches.load(Relaxed);
         for index in (0..self.entries.len()).rev() {
             let entry = &mut self.entries[index];
@@ -199,6 +215,5 @@ impl Pool {
             self.retire(last, false);
         }
         self.helper.finish();
-        exported::free_buried();
     }
 }

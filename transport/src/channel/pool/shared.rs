@@ -1,7 +1,7 @@
 //! What the application's threads and the service thread both see.
 
 use super::Lane;
-use crate::arena::{Accelerator, Budget, Gate};
+use crate::arena::{Accelerator, Budget, DevicePool, Gate};
 use crate::channel::ReceiverOptions;
 use crate::channel::lane::protocol::Class;
 use crate::device::Gpu;
@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::lock;
 use crate::os::{Bell, BellSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, Weak};
 
 /// [`Shared::awaited`] when the consumer takes batches from any lane.
 pub const ANY_LANE: u64 = 0;
@@ -68,6 +68,7 @@ pub struct Shared {
     pub fenced: [AtomicUsize; 2],
     pub ipc_policy: Mutex<IpcPolicy>,
     gpus: Mutex<Vec<(Arc<Gpu>, Arc<Accelerator>)>>,
+    upload_pools: Mutex<Vec<Weak<DevicePool>>>,
     new_lanes: Mutex<Vec<Arc<Lane>>>,
     has_new_lanes: AtomicBool,
 }
@@ -91,6 +92,7 @@ impl Shared {
             fenced: Default::default(),
             ipc_policy: Mutex::new(IpcPolicy::AnyDevice),
             gpus: Mutex::default(),
+            upload_pools: Mutex::default(),
             new_lanes: Mutex::default(),
             has_new_lanes: false.into(),
         }))
@@ -119,6 +121,21 @@ impl Shared {
         let opened = (gpu.clone(), Accelerator::cuda(gpu));
         gpus.push(opened.clone());
         Ok(opened)
+    }
+
+    /// A pool for the targets of uploads, whose empty arenas the service thread may free.
+    pub fn add_upload_pool(&self, gpu: Arc<Gpu>) -> Arc<DevicePool> {
+        let (budget, gate) = (self.device.budget.clone(), self.gate.clone());
+        let pool = Arc::new(DevicePool::new(gpu, budget, Some(gate)));
+        lock(&self.upload_pools).push(Arc::downgrade(&pool));
+        pool
+    }
+
+    pub fn upload_pools(&self) -> Vec<Arc<DevicePool>> {
+        lock(&self.upload_pools)
+            .iter()
+            .filter_map(Weak::upgrade)
+            .collect()
     }
 
     pub fn announce(&self, lane: Arc<Lane>) {

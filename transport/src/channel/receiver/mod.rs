@@ -286,6 +286,7 @@ impl Drop for Receiver {
                 self.shared.clone(),
                 std::mem::take(&mut self.lanes),
             ));
+            self.devices.forget();
             return;
         }
         self.lanes

@@ -4,7 +4,7 @@ use super::Receiver;
 use super::inbound::Inbound;
 use crate::channel::lane::reason;
 use crate::channel::pool::{ANY_LANE, NO_LANE};
-use crate::channel::upload::Arrival;
+use crate::channel::upload::{Arrival, Need};
 use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use crate::channel::{Batch, Event, LaneId};
 use crate::error::{Result, bail};
@@ -12,8 +12,8 @@ use crate::os::Woken;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-/// How often a sleeping receive polls fences, which wake nobody.
-const FENCE_POLL: Duration = Duration::from_millis(1);
+/// The shortest sleep that a poller can time.
+const POLLER_TICK: Duration = Duration::from_millis(1);
 /// How many batches of a lane are read ahead, and how many of all lanes are uploaded ahead.
 const AHEAD_PER_LANE: usize = 2;
 const UPLOADS_AHEAD: usize = 3;
@@ -205,7 +205,7 @@ impl Receiver {
             // A failure is met again, and reported, when the batch is due.
             if !matches!(
                 self.devices
-                    .start(&mut self.lanes[index].ahead[depth], None),
+                    .start(&mut self.lanes[index].ahead[depth], Need::Ahead),
                 Ok(true)
             ) {
                 break;
@@ -246,7 +246,11 @@ impl Sleeper for Receiver {
     }
 
     fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken> {
-        let poll = self.devices.has_pending_fences().then_some(FENCE_POLL);
-        self.shared.bells.wait(sooner(timeout, poll))
+        let look = self.devices.next_look();
+        if let Some(moment) = look.filter(|&look| look < POLLER_TICK) {
+            std::thread::sleep(moment);
+            return self.shared.bells.wait(Some(Duration::ZERO));
+        }
+        self.shared.bells.wait(sooner(timeout, look))
     }
 }

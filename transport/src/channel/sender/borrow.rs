@@ -1,13 +1,12 @@
 //! Asking for arenas, and taking them up.
 
 use super::Sender;
-use super::loans::{ImportMark, Mapped, Memory};
-use crate::arena::{Accelerator, Block, SMALL_ALIGN};
+use super::import::{Import, ImportMark};
+use super::loans::{Mapped, Memory};
+use crate::arena::{Block, SMALL_ALIGN};
 use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Request, Source};
 use crate::channel::lane::{SLOTS, reason};
-use crate::channel::pool::find_in_process;
 use crate::channel::wait::Wait;
-use crate::device::Stream;
 use crate::error::{Error, Result, bail, error};
 use crate::os::{Handle, Segment};
 use crate::step::Step;
@@ -161,7 +160,9 @@ impl Sender {
             (Source::Descriptor { reserved }, Some(handle), None) => {
                 on_host(Segment::from_handle(handle?, lend.len)?, *reserved)?
             }
-            (_, _, Some(mark)) => self.open_on_device(lend, mark)?,
+            (_, _, Some(mark)) => {
+                Memory::Device(Import::open(self.devices.find(lend.class)?, lend, mark)?)
+            }
             _ => bail!(
                 Protocol,
                 "the receiver lent an arena that this sender has not got"
@@ -171,37 +172,6 @@ impl Sender {
             arena: lend.arena,
             len: lend.len,
             memory,
-        })
-    }
-
-    fn open_on_device(&self, lend: &Lend, mark: ImportMark) -> Result<Memory> {
-        let Some(gpu) = self.devices.find(lend.class) else {
-            bail!(
-                Protocol,
-                "the receiver lent an arena on a device that was not asked for"
-            );
-        };
-        let memory = match &lend.source {
-            Source::Ipc { handle, nonce } => {
-                let memory = gpu.import(&bytemuck::cast(*handle), lend.len.saturating_add(8))?;
-                let (mut read, place) = ([0; 8], memory.address().wrapping_add(lend.len as u64));
-                gpu.download(&mut read, place, Stream::default())?;
-                if u64::from_ne_bytes(read) != *nonce {
-                    bail!(
-                        Unsupported,
-                        "the driver opened the IPC handle, but its memory does not hold what the receiver wrote"
-                    );
-                }
-                Arc::new(memory)
-            }
-            _ => find_in_process(lend.arena)
-                .filter(|memory| memory.len() >= lend.len)
-                .ok_or_else(|| error!(Protocol, "the receiver lent a device arena that is gone"))?,
-        };
-        Ok(Memory::Device {
-            memory,
-            accelerator: Accelerator::cuda(gpu.clone()),
-            _import: mark,
         })
     }
 

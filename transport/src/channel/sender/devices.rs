@@ -7,7 +7,7 @@ use crate::batch::Layout;
 use crate::channel::lane::protocol::Class;
 use crate::channel::wait::Wait;
 use crate::device::{Device, Gpu, Stream};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{ErrorKind, Result, bail, error};
 use std::ffi::c_void;
 use std::sync::Arc;
 
@@ -46,11 +46,16 @@ impl Devices {
         Ok(self.0.len() - 1)
     }
 
-    pub(super) fn find(&self, class: Class) -> Option<&Arc<Gpu>> {
-        self.0
-            .iter()
-            .map(|opened| &opened.gpu)
-            .find(|gpu| Class::Device(gpu.uuid()) == class)
+    /// The device of an arena that is being lent.
+    pub(super) fn find(&self, class: Class) -> Result<&Arc<Gpu>> {
+        let mut gpus = self.0.iter().map(|opened| &opened.gpu);
+        gpus.find(|gpu| Class::Device(gpu.uuid()) == class)
+            .ok_or_else(|| {
+                error!(
+                    Protocol,
+                    "the receiver lent an arena on a device that was not asked for"
+                )
+            })
     }
 
     /// Why the tensors of a device are downloaded.

@@ -1,12 +1,12 @@
 //! The arenas that a sender has on loan, and its private allocator over them.
 
+use super::import::Import;
 use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Span};
 use crate::channel::lane::protocol::{Class, Lend, Release, suits};
 use crate::channel::lane::{SLOTS, SharedPage};
-use crate::device::DeviceMemory;
 use crate::error::{Result, bail};
 use crate::lock;
-use crate::os::{Mapping, Origin};
+use crate::os::Mapping;
 use crate::step::Step;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
@@ -20,38 +20,7 @@ pub(super) struct Mapped {
 
 pub(super) enum Memory {
     Host(Mapping),
-    Device {
-        memory: Arc<DeviceMemory>,
-        accelerator: Arc<Accelerator>,
-        /// Last, so that it is cleared after the memory is closed.
-        _import: ImportMark,
-    },
-}
-
-/// Tells the receiver that it must not free a device arena yet.
-pub(super) struct ImportMark {
-    page: Arc<SharedPage>,
-    slot: usize,
-    origin: Origin,
-}
-
-impl ImportMark {
-    pub(super) fn set(page: &Arc<SharedPage>, lend: &Lend) -> Self {
-        page.imports[lend.slot].store(lend.arena, Ordering::SeqCst);
-        Self {
-            page: page.clone(),
-            slot: lend.slot,
-            origin: Origin::here(),
-        }
-    }
-}
-
-impl Drop for ImportMark {
-    fn drop(&mut self) {
-        if self.origin.is_here() {
-            self.page.imports[self.slot].store(0, Ordering::SeqCst);
-        }
-    }
+    Device(Import),
 }
 
 /// One loan, as its blocks see it.
@@ -76,12 +45,12 @@ impl BlockOwner for Lender {
     fn accelerator(&self) -> Option<&Arc<Accelerator>> {
         match &self.mapped.memory {
             Memory::Host(_) => None,
-            Memory::Device { accelerator, .. } => Some(accelerator),
+            Memory::Device(import) => Some(&import.accelerator),
         }
     }
 
     fn is_on_device(&self) -> bool {
-        matches!(self.mapped.memory, Memory::Device { .. })
+        matches!(self.mapped.memory, Memory::Device(_))
     }
 }
 
@@ -252,7 +221,7 @@ impl Loans {
             FreeList::with_held(mapped.len, &lend.held).filter(|_| lend.held.iter().all(aligned));
         let (base, on_device) = match &mapped.memory {
             Memory::Host(mapping) => (mapping.as_ptr().expose_provenance(), false),
-            Memory::Device { memory, .. } => (memory.address() as usize, true),
+            Memory::Device(import) => (import.address(), true),
         };
         let Some(free) = free.filter(|_| on_device == lend.class.is_device()) else {
             bail!(

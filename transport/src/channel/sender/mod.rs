@@ -3,6 +3,7 @@
 mod batch_mut;
 mod borrow;
 mod devices;
+mod import;
 mod line;
 mod loans;
 mod options;

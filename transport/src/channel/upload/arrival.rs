@@ -25,9 +25,11 @@ pub(super) struct Transfer {
     pub route: Route,
     /// The uploader of each device that has copies, and their end on its side stream.
     pub events: SmallVec<[(usize, Arc<Event>); 1]>,
-    /// For each block that is uploaded, its uploader and where it goes.
-    pub copies: Vec<Option<(usize, Block)>>,
+    pub copies: Copies,
 }
+
+/// For each block of a batch that is uploaded, its uploader and where it goes.
+pub(super) type Copies = Vec<Option<(usize, Block)>>;
 
 impl Drop for Transfer {
     fn drop(&mut self) {

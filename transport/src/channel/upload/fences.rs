@@ -42,6 +42,11 @@ impl Fences {
         self.unfenced.is_empty() && self.released.is_empty() && self.uploading.is_empty()
     }
 
+    /// Whether the upload of a delivered batch was still under way at the last look.
+    pub(super) fn has_uploads(&self) -> bool {
+        !self.uploading.is_empty()
+    }
+
     pub(super) fn keep_until(&mut self, event: Arc<Event>, hold: Arc<Hold>, shared: &Shared) {
         count(shared, hold.block(), true);
         self.uploading.push_back(Uploading { event, hold });
@@ -57,12 +62,16 @@ impl Fences {
             shared.gate.take_unfenced(&mut self.unfenced);
         }
         if !self.unfenced.is_empty() {
-            let fences = self.issue(default_stream)?;
-            let blocks: Vec<Block> = self
-                .unfenced
-                .drain(..)
-                .map(|dropped| dropped.block)
-                .collect();
+            let mut fences = self.issue(default_stream)?;
+            let mut blocks = Vec::with_capacity(self.unfenced.len());
+            for dropped in self.unfenced.drain(..) {
+                if let Some(upload) = dropped.upload
+                    && (dropped.all_named || default_stream.is_some())
+                {
+                    fences.push(Box::new(upload));
+                }
+                blocks.push(dropped.block);
+            }
             blocks.iter().for_each(|block| count(shared, block, true));
             self.released.push_back(Released { fences, blocks });
         }

@@ -5,10 +5,12 @@
 mod arrival;
 mod delivery;
 mod fences;
+mod targets;
 mod transfer;
 mod uploader;
 
 pub(super) use arrival::Arrival;
+pub(super) use targets::Need;
 
 use super::ReceiverOptions;
 use super::pool::{IpcPolicy, Shared};
@@ -18,7 +20,15 @@ use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::lock;
 use fences::Fences;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 use uploader::Uploader;
+
+/// Fences wake nobody, so a waiting receive looks at them: very often while the link is at work,
+/// since the next upload may be waiting for the memory.
+const UPLOAD_POLL: Duration = Duration::from_micros(100);
+const FENCE_POLL: Duration = Duration::from_millis(1);
+/// How often a receive that has no device memory tries again.
+const STALL_POLL: Duration = Duration::from_millis(50);
 
 /// Where tensors are delivered.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -44,6 +54,9 @@ pub(super) struct Devices {
     /// The devices of senders that this process cannot use.
     unreachable: Vec<[u8; 16]>,
     fences: Fences,
+    stall_timeout: Duration,
+    /// Since when the consumer's own holdings have left no device memory for the next batch.
+    stalled: Option<Instant>,
     reason: String,
     /// The first cause of each kind of [`Fallback`].
     fallbacks: [Option<String>; 3],
@@ -63,6 +76,8 @@ impl Devices {
             uploaders: Vec::new(),
             unreachable: Vec::new(),
             fences: Fences::default(),
+            stall_timeout: options.stall_timeout,
+            stalled: None,
             reason: "neither pinning nor a device was asked for".into(),
             fallbacks: Default::default(),
         };
@@ -206,14 +221,27 @@ impl Devices {
         !self.uploaders.is_empty()
     }
 
-    #[inline]
-    pub(super) fn has_pending_fences(&self) -> bool {
-        !self.fences.is_empty()
+    /// How long a receive may sleep.
+    pub(super) fn next_look(&self) -> Option<Duration> {
+        if self.fences.has_uploads() {
+            Some(UPLOAD_POLL)
+        } else if !self.fences.is_empty() {
+            Some(FENCE_POLL)
+        } else {
+            self.stalled.map(|_| STALL_POLL)
+        }
+    }
+
+    /// For a forked child, where no back end's code may run.
+    pub(super) fn forget(&mut self) {
+        use std::mem::{forget, take};
+        forget((take(&mut self.uploaders), take(&mut self.fences)));
+        forget((take(&mut self.backends), self.pinner.take()));
     }
 
     #[inline]
     pub(super) fn advance_fences(&mut self) -> Result<()> {
-        if self.has_pending_fences() || self.shared.gate.needs_fence() {
+        if !self.fences.is_empty() || self.shared.gate.needs_fence() {
             self.fences.advance(&self.shared, self.fence_stream)?;
         }
         Ok(())

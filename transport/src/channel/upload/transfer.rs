@@ -1,14 +1,14 @@
 //! Starting a batch's way to the device.
 
 use super::arrival::{Arrival, Transfer};
-use super::{Devices, Fallback, Target};
+use super::uploader::Uploader;
+use super::{Devices, Fallback, Need, Target};
 use crate::arena::{Accelerator, Block};
 use crate::batch::manifest::Header;
 use crate::device::{Gpu, Route};
-use crate::error::{ErrorKind, Result};
+use crate::error::Result;
 use smallvec::SmallVec;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
 impl Devices {
     #[inline]
@@ -23,9 +23,10 @@ impl Devices {
         arrival: &mut Arrival,
         uploaded_ahead: usize,
     ) -> Result<bool> {
-        if !arrival.is_started() && !self.start(arrival, Some(uploaded_ahead))? {
+        if !arrival.is_started() && !self.start(arrival, Need::Now { uploaded_ahead })? {
             return Ok(false);
         }
+        self.stalled = None;
         for (uploader, event) in arrival
             .transfer
             .iter()
@@ -39,16 +40,11 @@ impl Devices {
     }
 
     /// Pins the batch's arenas and queues its uploads. False means that it has to wait for memory.
-    /// For the batch that is due, `due` is how far it may pass the device's limit.
-    pub(in crate::channel) fn start(
-        &mut self,
-        arrival: &mut Arrival,
-        due: Option<usize>,
-    ) -> Result<bool> {
+    pub(in crate::channel) fn start(&mut self, arrival: &mut Arrival, need: Need) -> Result<bool> {
         for uuid in &arrival.header.devices {
             self.meet_device(uuid)?;
         }
-        let Some(copies) = self.allocate_targets(arrival, due)? else {
+        let Some(copies) = self.find_targets(arrival, need)? else {
             return Ok(false);
         };
         let mut transfer = Box::new(Transfer {
@@ -58,7 +54,7 @@ impl Devices {
         });
         if let Err(error) = self.queue_copies(&arrival.blocks, &mut transfer) {
             // The blocks must not be released under the copies that were queued.
-            self.uploaders.iter().for_each(|uploader| uploader.finish());
+            self.uploaders.iter_mut().for_each(Uploader::finish);
             return Err(error);
         }
         arrival.transfer = Some(transfer);
@@ -104,46 +100,6 @@ impl Devices {
                 self.uploader_of(header.devices.get(origin.checked_sub(1)? as usize)?)
             }
         }
-    }
-
-    #[expect(
-        clippy::type_complexity,
-        reason = "it is the type of `Transfer::copies`"
-    )]
-    fn allocate_targets(
-        &mut self,
-        arrival: &Arrival,
-        due: Option<usize>,
-    ) -> Result<Option<Vec<Option<(usize, Block)>>>> {
-        let mut copies = Vec::with_capacity(arrival.blocks.len());
-        let batch_bytes: usize = arrival.blocks.iter().map(|block| block.span().len).sum();
-        let fenced = self.shared.fenced[1].load(Relaxed);
-        for (block, named) in arrival.blocks.iter().zip(&arrival.header.blocks) {
-            let destination = self.destination(&arrival.header, named.origin);
-            let Some(index) = destination.filter(|_| !block.owner().is_on_device()) else {
-                copies.push(None);
-                continue;
-            };
-            let (pool, len) = (&mut self.uploaders[index].pool, block.span().len);
-            let target = match pool.take(len) {
-                Some(target) => target,
-                // A device that is this far behind gains nothing from more memory.
-                None if fenced >= if due.is_some() { 2 * batch_bytes } else { len } => {
-                    return Ok(None);
-                }
-                None => {
-                    // Later batches that were uploaded ahead must not keep out the one that is due.
-                    match pool.grow(len, due.unwrap_or(0)) {
-                        Err(error) if error.kind() == ErrorKind::OutOfMemory && fenced > 0 => {
-                            return Ok(None);
-                        }
-                        target => target?,
-                    }
-                }
-            };
-            copies.push(Some((index, target)));
-        }
-        Ok(Some(copies))
     }
 
     fn queue_copies(&mut self, blocks: &[Block], transfer: &mut Transfer) -> Result<()> {

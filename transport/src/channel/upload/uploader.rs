@@ -21,7 +21,7 @@ struct Stage {
 pub(super) struct Uploader {
     pub gpu: Arc<Gpu>,
     pub accelerator: Arc<Accelerator>,
-    pub pool: DevicePool,
+    pub pool: Arc<DevicePool>,
     /// Whether to try registering arenas.
     pub may_pin: bool,
     side: OwnedStream,
@@ -38,11 +38,7 @@ impl Uploader {
     ) -> Result<Self> {
         Ok(Self {
             side: gpu.new_stream()?,
-            pool: DevicePool::new(
-                gpu.clone(),
-                shared.device.budget.clone(),
-                Some(shared.gate.clone()),
-            ),
+            pool: shared.add_upload_pool(gpu.clone()),
             gpu,
             accelerator,
             may_pin,
@@ -70,7 +66,7 @@ impl Uploader {
             }
             let room = &mut stage.buffer.as_mut_slice()[stage.filled..];
             if room.is_empty() {
-                stage.emptied = Some(gpu.record(side)?);
+                stage.emptied = Some(self.side.record()?);
                 stages.rotate_left(1);
                 continue;
             }
@@ -86,13 +82,15 @@ impl Uploader {
 
     /// An event after the copies queued so far.
     pub(super) fn mark(&self) -> Result<Arc<Event>> {
-        self.gpu.record(self.side.stream()).map(Arc::new)
+        self.side.record().map(Arc::new)
     }
 
     /// Waits for the copies queued so far.
-    pub(super) fn finish(&self) {
-        if let Err(error) = self.gpu.synchronize(self.side.stream()) {
+    pub(super) fn finish(&mut self) {
+        if let Err(error) = self.side.synchronize() {
             tracing::debug!(%error, "the side stream could not be drained");
+            // Copies may still be reading them.
+            std::mem::forget(self.stages.take());
         }
     }
 }

@@ -74,13 +74,11 @@ impl Context {
         work(self.driver)
     }
 
-    /// As [`run`](Self::run), for destructors: it does nothing in a forked child, and cannot fail.
-    pub fn clean_up(&self, work: impl FnOnce(&'static Driver) -> Result<()>) {
-        if self.origin.is_here()
-            && let Err(error) = self.run(work)
-        {
-            tracing::debug!(%error, "a device resource was not freed");
-        }
+    /// As [`run`](Self::run), for destructors: it does nothing in a forked child. Returns whether
+    /// the work was done.
+    pub fn clean_up(&self, work: impl FnOnce(&'static Driver) -> Result<()>) -> bool {
+        let note = |error: &_| tracing::debug!(%error, "a device resource was not freed");
+        self.origin.is_here() && self.run(work).inspect_err(note).is_ok()
     }
 
     /// Waits for all work on every stream.

@@ -153,7 +153,7 @@ impl Driver {
         };
         let kind = match status {
             OUT_OF_MEMORY => ErrorKind::OutOfMemory,
-            NOT_SUPPORTED => ErrorKind::Unsupported,
+            NOT_SUPPORTED | DEVICE_UNAVAILABLE => ErrorKind::Unsupported,
             _ => ErrorKind::Device,
         };
         let call = call.trim_end_matches("_v2");
@@ -247,6 +247,8 @@ impl Driver {
 const OUT_OF_MEMORY: i32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32;
 const NOT_INITIALIZED: i32 = CUresult::CUDA_ERROR_NOT_INITIALIZED as i32;
 const STUB_LIBRARY: i32 = CUresult::CUDA_ERROR_STUB_LIBRARY as i32;
+/// Another process has the device in exclusive mode. cudarc's enum for 11.4 lacks this code.
+const DEVICE_UNAVAILABLE: i32 = 46;
 const NO_DEVICE: i32 = CUresult::CUDA_ERROR_NO_DEVICE as i32;
 const NOT_SUPPORTED: i32 = CUresult::CUDA_ERROR_NOT_SUPPORTED as i32;
 pub(super) const NOT_READY: i32 = CUresult::CUDA_ERROR_NOT_READY as i32;

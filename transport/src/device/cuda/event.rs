@@ -86,6 +86,16 @@ impl Fence for Event {
     }
 }
 
+impl Fence for Arc<Event> {
+    fn has_passed(&self) -> Result<bool> {
+        Event::has_passed(self)
+    }
+
+    fn wait(&self) -> Result<()> {
+        Event::wait(self)
+    }
+}
+
 impl Drop for Event {
     fn drop(&mut self) {
         // Streams that wait on it keep the old mark, so it can be recorded again at once.

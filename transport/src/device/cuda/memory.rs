@@ -19,6 +19,7 @@ pub struct DeviceMemory {
     address: u64,
     len: usize,
     is_imported: bool,
+    is_owned: bool,
 }
 
 /// Host memory that the driver pinned. Drop it only once no work uses it.
@@ -50,6 +51,7 @@ impl Gpu {
             address,
             len,
             is_imported: false,
+            is_owned: true,
         })
     }
 
@@ -84,6 +86,7 @@ impl Gpu {
             address,
             len,
             is_imported: true,
+            is_owned: true,
         })
     }
 
@@ -120,8 +123,21 @@ impl DeviceMemory {
         self.len
     }
 
-    pub fn gpu(&self) -> &Arc<Gpu> {
-        &self.gpu
+    /// Leaves the memory to the end of the process, because work may still be using it.
+    pub fn leak(&mut self) {
+        self.is_owned = false;
+    }
+
+    /// Frees or closes it now. Returns false if the driver did not.
+    pub fn release(&mut self) -> bool {
+        // SAFETY: the address came from the call that this one undoes, and that is done once.
+        std::mem::take(&mut self.is_owned)
+            && self.gpu.context.clean_up(|driver| unsafe {
+                match self.is_imported {
+                    true => call!(driver, cuIpcCloseMemHandle(self.address)),
+                    false => call!(driver, cuMemFree_v2(self.address)),
+                }
+            })
     }
 
     /// A handle for [`Gpu::import`]. The memory must outlive every import.
@@ -137,21 +153,11 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        // SAFETY: the address came from the call that this one undoes.
-        self.gpu.context.clean_up(|driver| unsafe {
-            match self.is_imported {
-                true => call!(driver, cuIpcCloseMemHandle(self.address)),
-                false => call!(driver, cuMemFree_v2(self.address)),
-            }
-        });
+        self.release();
     }
 }
 
 impl PinnedBuffer {
-    pub fn as_ptr(&self) -> *const u8 {
-        self.start
-    }
-
     pub fn as_mut_slice(&mut self) -> &mut [u8] {
         // SAFETY: the allocation has `len` initialised bytes, and `self` is borrowed uniquely.
         unsafe { slice::from_raw_parts_mut(self.start, self.len) }

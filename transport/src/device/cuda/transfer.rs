@@ -35,6 +35,16 @@ impl OwnedStream {
     pub fn stream(&self) -> Stream {
         self.stream
     }
+
+    /// Marks the work queued so far.
+    pub fn record(&self) -> Result<Event> {
+        Event::after_stream(&self.context, self.stream)
+    }
+
+    /// Waits for the work queued so far.
+    pub fn synchronize(&self) -> Result<()> {
+        synchronize(&self.context, self.stream)
+    }
 }
 
 impl Drop for OwnedStream {
@@ -181,6 +191,11 @@ impl Gpu {
             // SAFETY: `dst` is borrowed until the copy has run, and the driver checks the source.
             unsafe { call!(driver, cuMemcpyDtoHAsync_v2(start, src, len, raw(stream))) }
         })
+    }
+
+    /// As [`download`](Self::download), but not ordered after any stream's work.
+    pub fn read(&self, dst: &mut [u8], src: u64) -> Result<()> {
+        self.download(dst, src, self.own_stream.stream)
     }
 
     /// Copies to the device and waits for it. It is not ordered after any stream's work.
