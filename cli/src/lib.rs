@@ -2,9 +2,11 @@
 
 mod clean;
 mod load;
+mod probe;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::process::Command;
 
 use clap::{Parser, Subcommand};
 
@@ -20,11 +22,16 @@ struct Arguments {
 enum Action {
     /// Measure how fast this machine can feed a dataset
     Load(load::Load),
+    /// Show the platform, the devices and the routes that batches would take
+    Probe(probe::Probe),
     /// Remove the names that this user's killed processes have left
     Clean,
     /// Make batches for `pinlane load`, which starts this itself
     #[command(hide = true)]
     Worker(load::Data),
+    /// Send batches for `pinlane probe --verify`, which starts this itself
+    #[command(hide = true)]
+    ProbeSender(probe::Send),
 }
 
 /// Runs the command line `args`, whose first item is the program's name, and returns the exit code:
@@ -43,6 +50,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>, own_command: &[OsString]) -
     let out = &mut io::stdout();
     let outcome = match arguments.action {
         Action::Load(load) => load.run(own_command, out),
+        Action::Probe(probe) => probe.run(own_command, out),
+        Action::ProbeSender(sender) => sender.run(),
         Action::Clean => clean::run(out),
         Action::Worker(data) => data.serve(),
     };
@@ -53,4 +62,15 @@ pub fn run(args: impl IntoIterator<Item = OsString>, own_command: &[OsString]) -
             1
         }
     }
+}
+
+/// A command that leads to [`run`] in a new process.
+fn command_for(own_command: &[OsString]) -> pinlane::Result<Command> {
+    let unknown = |error| pinlane::Error::from(error).context("cannot find this program");
+    let mut command = match own_command.first() {
+        Some(program) => Command::new(program),
+        None => Command::new(std::env::current_exe().map_err(unknown)?),
+    };
+    command.args(own_command.iter().skip(1));
+    Ok(command)
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use pinlane::{Error, Result};
+use pinlane::Result;
 use pinlane_loader::{FileDataset, Loader, LoaderBuilder, serve_with};
 
 use super::images::Images;
@@ -57,12 +57,8 @@ impl Data {
     }
 
     fn worker_command(&self, own_command: &[OsString]) -> Result<Command> {
-        let unknown = |error| Error::from(error).context("cannot find this program");
-        let mut command = match own_command.first() {
-            Some(program) => Command::new(program),
-            None => Command::new(std::env::current_exe().map_err(unknown)?),
-        };
-        command.args(own_command.iter().skip(1)).arg("worker");
+        let mut command = crate::command_for(own_command)?;
+        command.arg("worker");
         command.arg(format!("--workers={}", self.workers()));
         match self.files.is_empty() {
             true => command.arg(format!("--samples={}", self.samples)),

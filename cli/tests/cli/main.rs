@@ -7,4 +7,5 @@ mod load;
 mod load_device;
 #[cfg(target_os = "linux")]
 mod load_hazards;
+mod probe;
 mod support;
