@@ -44,6 +44,8 @@ pub mod faults {
     pub use crate::step::{Step, on_step};
 }
 
+#[cfg(feature = "cudarc-0_19")]
+pub use arena::CudarcView;
 #[doc(hidden)]
 pub use arena::{Heap, copy_bytes};
 pub use arena::{Arena, Strided, Tensor, TensorMut, clean};

@@ -7,5 +7,6 @@ mod load;
 mod load_device;
 #[cfg(target_os = "linux")]
 mod load_hazards;
+#[cfg(target_os = "linux")]
 mod probe;
 mod support;

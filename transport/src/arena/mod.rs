@@ -4,6 +4,8 @@ mod accelerator;
 mod block;
 mod budget;
 mod copy;
+#[cfg(feature = "cudarc-0_19")]
+mod cudarc_view;
 mod device_pool;
 mod free_list;
 mod gate;
@@ -18,6 +20,8 @@ mod tensor_mut;
 mod view;
 
 pub use copy::copy_bytes;
+#[cfg(feature = "cudarc-0_19")]
+pub use cudarc_view::CudarcView;
 pub use heap::Heap;
 pub use named::{Arena, clean};
 pub use strided::Strided;
