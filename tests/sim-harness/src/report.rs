@@ -41,6 +41,12 @@ impl Process {
         self.counter(&format!("call.{}", base_name(name)))
     }
 
+    /// The `cu*` entry points that it called, each with its count.
+    pub fn each_call(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.group("call.")
+            .filter(|&(name, count)| name.starts_with("cu") && count > 0)
+    }
+
     /// Calls of all `cu*` entry points together.
     pub fn driver_calls(&self) -> u64 {
         self.group("call.cu").map(|(_, count)| count).sum()
