@@ -101,6 +101,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def _adopt(self, session: Session) -> None:
         self._pinlane = session
+        if type(self).stats is DataLoader.stats:
+            # Lightning Fabric's wrapper takes over a loader's attributes, but not its methods.
+            vars(self).setdefault("stats", session.stats)
         if session.options.stateful:
             session.checkpoints = Checkpoints(self, session.history)
             for name in _STATE_METHODS:
@@ -112,10 +115,12 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def stats(self) -> dict[str, Any]:
         """Counters since the loader was made: batches, routes, memory, and who waits for whom."""
-        return self._pinlane.pool.stats()
+        return self._pinlane.stats()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key not in _STATE_METHODS}
+        if getattr(state.get("stats"), "__self__", None) is self._pinlane:
+            del state["stats"]
         return state | {"_iterator": None, "_pinlane": self._pinlane.options}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

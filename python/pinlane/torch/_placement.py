@@ -20,6 +20,9 @@ _NOT_ON_MPS = (
     "device pinned memory won't be used."
 )
 
+HOLDERS: dict[type, tuple[str, ...]] = {}
+"""Exact types whose `pin_memory` only pins these attributes. They are walked as containers."""
+
 
 def parse_device(device: Any) -> torch.device | None:
     """The `device` option. The host is `None`."""
@@ -111,6 +114,11 @@ def _pin_through_torch(tensor: torch.Tensor) -> torch.Tensor:
 
 def replace_leaves(data: Any, replace: Callable[[Any], Any]) -> Any:
     """Replaces whatever has `pin_memory`, as far as torch looks. Containers keep their types."""
+    if names := HOLDERS.get(type(data)):
+        holder = copy.copy(data)
+        for name in names:
+            setattr(holder, name, replace_leaves(getattr(data, name), replace))
+        return holder
     if hasattr(data, "pin_memory"):
         return replace(data)
     if isinstance(data, Mapping):

@@ -15,6 +15,12 @@ from ._fetcher import has_state
 _SPARE_MARKS = 64
 
 
+def _wrapped(sampler: Any) -> Any:
+    """The sampler that this one draws from. Accelerate's shards call it `batch_sampler`."""
+    inner = getattr(sampler, "batch_sampler", None)
+    return getattr(sampler, "sampler", None) if inner is None else inner
+
+
 class Sampling:
     """A loader's samplers, and the generators that they may draw from."""
 
@@ -23,7 +29,7 @@ class Sampling:
         self.generator = loader.generator
         self.own_generators = {"loader": loader.generator} if loader.generator else {}
         chain = [self.index_sampler]
-        while (inner := getattr(chain[-1], "sampler", None)) is not None and len(chain) < 8:
+        while (inner := _wrapped(chain[-1])) is not None and len(chain) < 8:
             chain.append(inner)
         for depth, sampler in enumerate(chain):
             for name, value in getattr(sampler, "__dict__", {}).items():

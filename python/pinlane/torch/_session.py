@@ -1,7 +1,7 @@
 """A loader's own options, and all that it keeps between iterators."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, get_args
 
 from .._channel import Backing, checked_count
@@ -58,6 +58,15 @@ class Session:
             self._pool = Pool({"memory_limit": options.memory_limit, "backing": options.backing})
             self._placement = None
         return self._pool
+
+    def stats(self) -> dict[str, Any]:
+        return self.pool.stats()
+
+    def sibling(self, **changes: Any) -> "Session":
+        """For a loader that a framework makes from this one. They share arenas and counters."""
+        session = Session(replace(self.options, **changes))
+        session._pool = self.pool
+        return session
 
     def placement(self, loader: Any) -> Placement:
         """Its device is the one that is current at the first call."""
