@@ -223,7 +223,8 @@ impl Drop for TensorMut {
             && block.origin().is_here()
             && gpu.synchronize(*stream).is_err()
         {
-            block.give_up();
+            // Its arena must stay as well.
+            std::mem::forget(block);
         }
     }
 }
