@@ -71,7 +71,10 @@ impl Drop for User {
     /// Some tests make these calls fail. The simulator's report shows what is then left.
     fn drop(&mut self) {
         _ = cuda::set_current(self.context);
-        if cuda::synchronize(self.stream).and(cuda::synchronize(cuda::Stream::LEGACY)).is_ok() {
+        if cuda::synchronize(self.stream)
+            .and(cuda::synchronize(cuda::Stream::LEGACY))
+            .is_ok()
+        {
             _ = cuda::free(self.memory);
         }
         _ = cuda::destroy_stream(self.stream);
