@@ -134,6 +134,19 @@ fn two_half_made_batches_do_not_deadlock() {
 }
 
 #[test]
+fn a_sender_that_never_finishes_its_batch_holds_up_no_other_lane() {
+    let mut receiver = bind(limited(4).stall_timeout(Duration::from_millis(200)));
+    let _stuck = caught_writing(&receiver, 2 * MIB);
+    assert_eq!(pattern::check(&recv(&mut receiver)), 7);
+    let other = sending(&receiver, 20, 3 * MIB).spawn();
+    for seed in 0..20 {
+        assert_eq!(pattern::check(&recv(&mut receiver)), seed);
+    }
+    other.finish();
+    assert_eq!(receiver.stats().peak_arena_bytes, 5 * MIB);
+}
+
+#[test]
 fn later_batches_cannot_starve_the_awaited_one() {
     let (mut receiver, mut fast) = pair(limited(4));
     joined(&mut receiver);

@@ -70,6 +70,7 @@ struct Borrower {
     /// It could not use a named arena: it sees another `/dev/shm`, or found that full.
     needs_descriptors: bool,
     finished_at: Option<Instant>,
+    seen: shortage::Sighting,
 }
 
 /// An ask that has not been answered.
@@ -118,6 +119,7 @@ impl Pool {
             loans: 0,
             needs_descriptors: false,
             finished_at: None,
+            seen: Default::default(),
         });
     }
 

@@ -12,6 +12,17 @@ use std::time::{Duration, Instant};
 /// that never was. It is believed once nothing has moved for this long.
 const STANDSTILL: Duration = Duration::from_millis(10);
 
+/// The longest that other lanes wait for the room of a sender that does not get on with its batch.
+const SLOW_WRITER: Duration = Duration::from_secs(5);
+
+/// What a sender was last seen to be doing, and since when.
+#[derive(Default)]
+pub(super) struct Sighting {
+    delivered: u64,
+    writing: u64,
+    since: Option<Instant>,
+}
+
 /// A time since which the consumer has been held up, has taken no batch and has released nothing.
 #[derive(Clone, Copy)]
 pub(super) struct Stall {
@@ -23,7 +34,7 @@ pub(super) struct Stall {
 impl Pool {
     /// Decides on an ask for which no arena is spare or empty. False means that it waits.
     pub(super) fn may_pass_limit(
-        &self,
+        &mut self,
         borrower: usize,
         waiting: &mut Waiting,
         system_has_room: bool,
@@ -31,7 +42,7 @@ impl Pool {
         let ask = waiting.ask;
         if !self.holds_up_consumer(borrower, &ask) {
             waiting.stall = None;
-            return Ok(false);
+            return Ok(self.may_overtake(borrower, &ask) && system_has_room);
         }
         let account = self.shared.account_of(ask.class);
         let (held, batches) = (
@@ -74,6 +85,40 @@ impl Pool {
         ))
     }
 
+    /// Whether only senders that are stopped or very slow keep the consumer from this batch. They may
+    /// go on at any moment, so this is never an error, and just one batch passes the limit.
+    fn may_overtake(&mut self, borrower: usize, ask: &Ask) -> bool {
+        let patience = self.stall_timeout.min(SLOW_WRITER);
+        let mut nobody_moves = self.shared.awaited.load(Relaxed) == ANY_LANE;
+        for index in 0..self.borrowers.len() {
+            let other = &self.borrowers[index];
+            let its_ask = match index == borrower {
+                true => Some(ask),
+                false => other.waiting.as_ref().map(|waiting| &waiting.ask),
+            };
+            if self.is_at_rest(other, its_ask) {
+                continue;
+            }
+            let writing = self.writing(other, None).unwrap_or(u64::MAX);
+            let Borrower { lane, seen, .. } = &mut self.borrowers[index];
+            let delivered = lane.delivered.load(Relaxed);
+            if (seen.delivered, seen.writing) != (delivered, writing) || lane.waiting() > 0 {
+                *seen = Sighting {
+                    delivered,
+                    writing,
+                    since: None,
+                };
+            }
+            let since = seen.since.get_or_insert_with(Instant::now);
+            nobody_moves &= since.elapsed() > patience.max(STANDSTILL);
+        }
+        let account = self.shared.account_of(ask.class);
+        let limit = account.budget.limit;
+        nobody_moves
+            && account.budget.used() <= limit
+            && account.held_by_consumer() + ask.holding + ask.bytes <= limit
+    }
+
     /// Whether this is a later batch that would take the room which the awaited one will need.
     pub(super) fn would_crowd_out_awaited(&self, borrower: usize, ask: &Ask) -> bool {
         let account = self.shared.account_of(ask.class);
@@ -112,6 +157,15 @@ impl Pool {
 
     /// Whether a lane has no batch in flight, and is writing nothing but what it had when it asked.
     fn is_at_rest(&self, borrower: &Borrower, ask: Option<&Ask>) -> bool {
+        let holding = ask.map_or(0, |ask| ask.holding as u64);
+        self.writing(borrower, ask)
+            .is_some_and(|writing| writing <= holding)
+            && (borrower.finished_at.is_some() || borrower.lane.waiting() == 0)
+    }
+
+    /// The bytes that a lane has outstanding, of the kind that `ask` is for. None while it is
+    /// taking up an arena.
+    fn writing(&self, borrower: &Borrower, ask: Option<&Ask>) -> Option<u64> {
         let mut writing = 0_u64;
         for entry in &self.entries {
             let ledger = entry.arena.ledger();
@@ -121,15 +175,14 @@ impl Pool {
                 .is_some_and(|loan| loan.lane.id == borrower.lane.id)
             {
                 if entry.is_on_offer() {
-                    return false;
+                    return None;
                 }
                 if ask.is_none_or(|ask| ask.class.is_device() == entry.class.is_device()) {
                     writing = writing.saturating_add(ledger.outstanding());
                 }
             }
         }
-        writing <= ask.map_or(0, |ask| ask.holding as u64)
-            && (borrower.finished_at.is_some() || borrower.lane.waiting() == 0)
+        Some(writing)
     }
 
     pub(super) fn shortage(&self, ask: &Ask, why: &str) -> Error {
