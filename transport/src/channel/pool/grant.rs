@@ -39,6 +39,10 @@ impl Pool {
             .filter_map(|(index, b)| Some((b.lane.id != awaited, b.waiting.as_ref()?.since, index)))
             .collect();
         queue.sort_unstable();
+        // A release under pressure may recall an arena that is on offer, and no answer comes then.
+        for entry in &mut self.entries {
+            (entry.offered_at).take_if(|_| entry.arena.ledger().loan.is_none());
+        }
         for (_, _, borrower) in queue {
             let Some(mut waiting) = self.borrowers[borrower].waiting.take() else {
                 continue;
