@@ -123,8 +123,11 @@ impl Loans {
             };
             Step::BlockFound.reached();
             if !loan.lender.page.loans[slot].claim(loan.lender.number, len) {
-                self.end(slot);
-                position -= 1;
+                // A revoked loan may have blocks that are being written, which must stay counted.
+                if loan.unsent == 0 {
+                    self.end(slot);
+                    position -= 1;
+                }
                 continue;
             }
             loan.unsent += len;
