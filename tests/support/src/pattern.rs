@@ -5,10 +5,11 @@ use pinlane::{Batch, BatchMut, Result, Sender, Value};
 /// A prime, so that no shift by a block or a page maps the pattern onto itself.
 const PERIOD: usize = 1021;
 
-fn period(seed: u64) -> [u8; PERIOD] {
+/// Only the first `len` bytes are made.
+fn period(seed: u64, len: usize) -> [u8; PERIOD] {
     let mut state = seed.wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
     let mut bytes = [0; PERIOD];
-    for chunk in bytes.chunks_mut(8) {
+    for chunk in bytes[..len.next_multiple_of(8).min(PERIOD)].chunks_mut(8) {
         state = (state ^ (state >> 29) ^ seed).wrapping_mul(0xbf58_476d_1ce4_e5b9);
         chunk.copy_from_slice(&state.to_be_bytes()[..chunk.len()]);
     }
@@ -17,7 +18,7 @@ fn period(seed: u64) -> [u8; PERIOD] {
 
 /// Writes the pattern of `seed`.
 pub fn fill(bytes: &mut [u8], seed: u64) {
-    let period = period(seed);
+    let period = period(seed, bytes.len());
     for chunk in bytes.chunks_mut(PERIOD) {
         chunk.copy_from_slice(&period[..chunk.len()]);
     }
@@ -25,7 +26,7 @@ pub fn fill(bytes: &mut [u8], seed: u64) {
 
 /// Whether these are the bytes that [`fill`] writes.
 pub fn matches(bytes: &[u8], seed: u64) -> bool {
-    let period = period(seed);
+    let period = period(seed, bytes.len());
     bytes
         .chunks(PERIOD)
         .all(|chunk| chunk == &period[..chunk.len()])
