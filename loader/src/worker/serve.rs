@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use pinlane::{Error, ErrorKind, Result, SenderOptions, Wait::Forever};
 
-use super::protocol::encode_failure;
+use super::protocol::{INTRODUCTION, encode_failure};
 use super::runner::{Runner, guard};
 use crate::dataset::{DatasetResult, Source};
 use crate::engine::{Work, Worker};
@@ -58,6 +58,7 @@ pub fn serve<Kind>(dataset: impl Source<Kind>) -> Result<Infallible> {
 
 /// Like [`serve`], for a dataset that takes long to build or may fail to. The loader's death is
 /// noticed during `build` too, and an error or a panic in it reaches the loader with its message.
+/// In a replacement that error is returned, and the loader counts the exit as one more death.
 pub fn serve_with<Kind, D: Source<Kind>>(
     build: impl FnOnce() -> DatasetResult<D>,
 ) -> Result<Infallible> {
@@ -131,11 +132,13 @@ fn answer<Kind, D: Source<Kind>>(worker: &mut Worker, runner: &mut Runner<D, Kin
     sent.or_else(|error| worker.fail(&mut encode_failure(&error), Forever))
 }
 
-/// Answers every order with `error`.
+/// Answers the loader's start with `error`. A replacement returns it instead, so that its orders go
+/// to the next one and are not spent on errors.
 fn refuse(mut worker: Worker, error: &Error) -> Result<()> {
     loop {
         match worker.next(Forever)? {
-            Work::Epoch { .. } => {}
+            Work::Epoch { setup, .. } if setup == INTRODUCTION => {}
+            Work::Epoch { .. } => return Err(error.clone()),
             Work::Order { .. } => {
                 let sent = worker.fail(&mut encode_failure(error), Forever);
                 sent.or_else(unless_gone)?;

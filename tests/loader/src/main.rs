@@ -1,5 +1,6 @@
 //! The other process in a test: `loader-actor ROLE SPEC [ARGUMENT]`.
 
+use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -23,8 +24,16 @@ fn main() -> DatasetResult {
         "worker" => work(spec)?,
         "exit" => std::process::exit(3),
         "fail-to-build" => match serve_with::<_, Numbers>(|| Err("no such shard".into()))? {},
+        // All workers but the first fail while the file `broken` exists.
+        "fail-to-rebuild" => match serve_with(|| {
+            let file = |name| Path::new(&args[3]).join(name);
+            match File::create_new(file("first")).is_ok() || !file("broken").exists() {
+                true => Ok(Numbers(spec, 0)),
+                false => Err("the share is not mounted".into()),
+            }
+        })? {},
         "disagree" => {
-            spec.len += usize::from(std::fs::File::create_new(&args[3]).is_ok());
+            spec.len += usize::from(File::create_new(&args[3]).is_ok());
             work(spec)?;
         }
         "forget-to-serve" => drop(builder.processes(2)?),

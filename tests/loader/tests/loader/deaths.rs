@@ -1,5 +1,7 @@
 //! Workers that are killed.
 
+use std::fs::{self, File};
+
 use loader_tests::{Mishap, Seen, Spec, number};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -140,4 +142,28 @@ fn a_stopped_worker_is_not_a_dead_one() {
     kill(pid, Signal::SIGCONT).unwrap();
     batches.extend(rest_of_epoch(&mut loader));
     assert_eq!((indices(&batches), loader.stats().respawns), (all(80), 0));
+}
+
+#[test]
+fn a_replacement_that_cannot_build_its_dataset_costs_no_batch() {
+    let directory = tempfile::tempdir().unwrap();
+    let spec = Spec::numbers(40).with(9, KILL).once(directory.path());
+    let (broken, log) = (
+        directory.path().join("broken"),
+        directory.path().join("log"),
+    );
+    File::create(&broken).unwrap();
+    let mut command = actor("fail-to-rebuild", &spec);
+    command
+        .arg(directory.path())
+        .stderr(File::create(&log).unwrap());
+    let mut loader = respawning().command(1, command).unwrap();
+    let mut items: Vec<_> = loader.epoch(0).collect();
+    assert_error(items.pop().unwrap(), PeerDied, &["exit code 1", "3 tries"]);
+    assert!(fs::read_to_string(log).unwrap().contains("not mounted"));
+
+    fs::remove_file(broken).unwrap();
+    items.extend(loader.epoch(0));
+    let batches: Vec<Seen> = items.into_iter().map(|it| Seen::of(&it.unwrap())).collect();
+    assert_eq!(indices(&batches), all(40));
 }
