@@ -42,6 +42,8 @@ pub(crate) struct Crew {
     launcher: Launcher,
     supervision: Supervision,
     dataset: Option<Description>,
+    /// For each worker, whether it may have read part of this epoch's stream.
+    may_have_read: Vec<bool>,
 }
 
 struct Members {
@@ -72,6 +74,7 @@ impl Crew {
             launcher,
             supervision,
             dataset: None,
+            may_have_read: vec![false; plan.workers],
         };
         for worker in 0..plan.workers {
             let member = crew.launcher.launch(crew.engine.address(worker))?;
@@ -134,6 +137,10 @@ impl Crew {
         )
     }
 
+    fn is_replayable(&self) -> bool {
+        self.dataset.is_none_or(|dataset| dataset.is_replayable())
+    }
+
     /// Replaces a dead worker, or says why not.
     fn recover(&mut self, death: &Death) -> Result<()> {
         let Death { worker, tries, .. } = *death;
@@ -157,8 +164,8 @@ impl Crew {
         let what = format!("{} {how} {when}", self.who(worker));
         let indices = doing.map(|doing| doing.indices()).unwrap_or_default();
 
-        let is_replayable = self.dataset.is_none_or(|dataset| dataset.is_replayable());
-        if !is_replayable && !self.engine.position().workers[worker].ended {
+        let has_read = death.had_joined && self.may_have_read[worker];
+        if has_read && !self.is_replayable() && !self.engine.position().workers[worker].ended {
             return Err(fault!(
                 PeerDied,
                 "{what}; its stream cannot be replayed, because it has no `state` and `restore`"
@@ -181,6 +188,7 @@ impl Crew {
 
     fn replace(&mut self, worker: usize) -> Result<()> {
         self.engine.replace(worker);
+        self.may_have_read[worker] = true;
         self.members.list[worker] = self.launcher.launch(self.engine.address(worker))?;
         Ok(())
     }
@@ -198,6 +206,8 @@ impl Feed for Crew {
         for worker in 0..self.members.list.len() {
             if matches!(self.members.list[worker], Member::Gone { .. }) {
                 self.replace(worker)?;
+            } else if !self.is_replayable() {
+                self.may_have_read[worker] = !self.members.list[worker].has_exited();
             }
         }
         self.engine.begin_epoch(epoch, setup, from)

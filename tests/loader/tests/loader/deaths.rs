@@ -167,3 +167,24 @@ fn a_replacement_that_cannot_build_its_dataset_costs_no_batch() {
     let batches: Vec<Seen> = items.into_iter().map(|it| Seen::of(&it.unwrap())).collect();
     assert_eq!(indices(&batches), all(40));
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_stream_without_a_state_survives_a_death_between_epochs() {
+    use nix::sys::wait::{Id, WaitPidFlag, waitid};
+
+    for (options, is_raised) in [(respawning(), false), (builder(), true)] {
+        let mut loader = start(options, Workers::Processes(2), &Spec::stream(40));
+        let last = loader.epoch(0).last().unwrap().unwrap();
+        let pid = Pid::from_raw(number(&last, "pid") as i32);
+        kill(pid, Signal::SIGKILL).unwrap();
+        waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+        let mut items: Vec<_> = loader.epoch(1).collect();
+        if is_raised {
+            assert_error(items.pop().unwrap(), PeerDied, &["SIGKILL"]);
+            items.extend(loader.epoch(1));
+        }
+        let batches: Vec<Seen> = items.into_iter().map(|it| Seen::of(&it.unwrap())).collect();
+        assert_eq!(sorted(indices(&batches)), all(40));
+    }
+}
