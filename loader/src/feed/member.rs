@@ -1,5 +1,6 @@
 //! Starting and ending one worker, be it a process or a thread.
 
+use std::env;
 use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -19,7 +20,15 @@ pub(crate) struct Launcher(Box<Launch>);
 impl Launcher {
     pub fn processes(mut command: Command) -> Self {
         prepare_worker(&mut command);
+        let home = env::current_dir().ok();
         Self(Box::new(move |address| {
+            // Relative paths must mean to a replacement what they meant to its forerunner.
+            if let Some(home) = &home
+                && env::current_dir().ok().as_ref() != Some(home)
+            {
+                let directory = command.get_current_dir().map(|given| home.join(given));
+                command.current_dir(directory.as_ref().unwrap_or(home));
+            }
             let child = command.env(ADDRESS_VARIABLE, address).spawn();
             let program = command.get_program();
             let mut child = child.map_err(|error| {

@@ -5,7 +5,9 @@ use std::io::Read;
 use std::path::Path;
 
 use loader_tests::{Counter, Numbers, Seen, Spec, number};
-use pinlane_loader::{DatasetResult, Loader, Shard, State, is_worker, serve, serve_with};
+use pinlane_loader::{
+    DatasetResult, Loader, OnWorkerDeath, Shard, State, is_worker, serve, serve_with,
+};
 use test_support::eventually;
 
 fn work(spec: Spec) -> DatasetResult {
@@ -51,6 +53,16 @@ fn main() -> DatasetResult {
                 println!("{}", number(&batch?, "pid"));
             }
             std::io::stdin().read_to_end(&mut Vec::new())?;
+        }
+        // Leaves its directory once the workers have started, and prints an epoch's batches.
+        "wander" => {
+            let mut loader = builder
+                .on_worker_death(OnWorkerDeath::Respawn)
+                .processes(1)?;
+            std::env::set_current_dir(&args[3])?;
+            for batch in loader.epoch(0) {
+                println!("{}", serde_json::to_string(&Seen::of(&batch?))?);
+            }
         }
         // Prints the batches up to the end of epoch 1, from the state given if there is one.
         "train" => {

@@ -188,3 +188,13 @@ fn a_stream_without_a_state_survives_a_death_between_epochs() {
         assert_eq!(sorted(indices(&batches)), all(40));
     }
 }
+
+#[test]
+fn a_replacement_starts_in_the_directory_of_its_forerunner() {
+    let [home, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let spec = Spec::numbers(8).with(5, KILL).once(home.path());
+    let mut command = actor("wander", &spec.logged("log".as_ref()));
+    let batches = train(command.arg(elsewhere.path()).current_dir(home.path()));
+    assert_eq!(indices(&batches), all(8));
+    assert!(read_log(&home.path().join("log")).contains(&7));
+}
