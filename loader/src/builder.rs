@@ -69,12 +69,14 @@ impl LoaderBuilder {
         self
     }
 
-    /// Whether each epoch has its own random order. This replaces any other sampler.
+    /// Whether each epoch has its own random order. `true` replaces any other sampler; `false`
+    /// leaves it in place.
     pub fn shuffle(mut self, shuffle: bool) -> Self {
-        self.sampling = Ok(match shuffle {
-            true => Sampling::Shuffle,
-            false => Sampling::Sequential,
-        });
+        if shuffle {
+            self.sampling = Ok(Sampling::Shuffle);
+        } else if matches!(self.sampling, Ok(Sampling::Shuffle)) {
+            self.sampling = Ok(Sampling::Sequential);
+        }
         self
     }
 

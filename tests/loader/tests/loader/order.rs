@@ -219,3 +219,18 @@ fn counters_tell_who_is_the_bottleneck() {
     next(&mut loader);
     assert_eq!(loader.stats().bottleneck(), Some(Bottleneck::Consumer));
 }
+
+#[test]
+fn turning_the_shuffle_off_leaves_another_sampler_in_place() {
+    for (options, expected) in [
+        (builder().weighted([0.0, 1.0, 0.0], 2), vec![1, 1]),
+        (
+            builder().sampler(|_, _, _: &mut Rng| vec![2, 0]),
+            vec![2, 0],
+        ),
+        (builder().shuffle(true), all(3)),
+    ] {
+        let mut loader = start(options.shuffle(false), Workers::None, &Spec::numbers(3));
+        assert_eq!(indices(&rest_of_epoch(&mut loader)), expected);
+    }
+}
