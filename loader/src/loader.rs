@@ -68,6 +68,9 @@ impl Loader {
     pub(crate) fn start(mut feed: Box<dyn Feed>, recipe: Recipe) -> Result<Self> {
         let dataset = introduce(&mut *feed, recipe.workers, recipe.timeout.into())?;
         recipe.sampling.check(dataset.len)?;
+        if let Some(count) = dataset.len.and_then(|len| recipe.sampling.count(len)) {
+            recipe.batching.check(count)?;
+        }
         // Where a batch depends on who makes it, only a rotation gives the same batches each time.
         let is_personal = dataset.is_stream() || dataset.is_stateful;
         let dispatch = match is_personal && recipe.in_order {

@@ -16,6 +16,9 @@ use permutation::Permutation;
 pub use shard::Shard;
 pub(crate) use weights::Weights;
 
+/// An order of this many indices takes 1 GiB.
+const MAX_BATCH_SAMPLES: usize = 1 << 27;
+
 /// Chooses an epoch's samples and their order. A closure with the arguments of
 /// [`indices`](Self::indices) is a sampler.
 pub trait Sampler: Send {
@@ -177,6 +180,17 @@ impl Batching {
         } else {
             count.saturating_sub(rank).div_ceil(world_size)
         }
+    }
+
+    /// Refuses batches whose indices alone would exhaust the machine.
+    pub fn check(&self, count: usize) -> Result<()> {
+        let samples = self.batch_size.min(self.share(count));
+        ensure!(
+            samples <= MAX_BATCH_SAMPLES,
+            InvalidInput,
+            "a batch would have {samples} samples, and the limit is {MAX_BATCH_SAMPLES}"
+        );
+        Ok(())
     }
 
     pub fn batches(&self, count: usize) -> u64 {

@@ -90,6 +90,13 @@ fn wrong_options_are_refused_with_their_values() {
             &numbers,
             "1 weights for 3 samples",
         ),
+        (
+            builder()
+                .batch_size(usize::MAX)
+                .weighted([1.0; 3], usize::MAX),
+            &numbers,
+            "the limit is 134217728",
+        ),
         (builder().shuffle(true), &stream, "a stream has no indices"),
     ] {
         assert_error(
