@@ -50,7 +50,7 @@ impl Data {
         };
         let loader = match (self.workers(), files) {
             (0, Some(files)) => builder.no_workers(files),
-            (0, None) => builder.no_workers(Images::new(self.samples, 1)),
+            (0, None) => builder.no_workers(Images::new(self.samples, 1)?),
             (workers, _) => builder.command(workers, self.worker_command(own_command)?),
         };
         Ok((loader?, fields))
@@ -70,7 +70,7 @@ impl Data {
     /// The life of a worker process.
     pub(crate) fn serve(&self) -> Result<()> {
         let Err(error) = match self.files.is_empty() {
-            true => serve_with(|| Ok(Images::new(self.samples, self.workers()))),
+            true => serve_with(|| Ok(Images::new(self.samples, self.workers())?)),
             false => serve_with(|| Ok(FileDataset::open(&self.files)?)),
         };
         Err(error)

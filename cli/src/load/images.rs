@@ -1,5 +1,6 @@
 //! The built-in dataset.
 
+use pinlane::{Error, ErrorKind, Result};
 use pinlane_loader::{BatchMut, Collate, Context, Dataset, DatasetResult, Rng};
 
 const SHAPE: [usize; 3] = [3, 224, 224];
@@ -31,11 +32,15 @@ fn cache_bytes() -> Option<usize> {
 impl Images {
     pub const FIELDS: [&str; 2] = ["image", "label"];
 
-    pub fn new(len: usize, workers: usize) -> Self {
+    pub fn new(len: usize, workers: usize) -> Result<Self> {
         let cache = (cache_bytes().unwrap_or(0) / workers.max(1)).max(USUAL_CACHE);
         let copies = (CACHE_FACTOR * cache).div_ceil(PICTURES * IMAGE_BYTES);
         let copies = copies.min(len.div_ceil(PICTURES)).max(1);
-        let mut source = Vec::with_capacity(copies * PICTURES * IMAGE_BYTES);
+        let (mut source, bytes) = (Vec::new(), copies * PICTURES * IMAGE_BYTES);
+        source.try_reserve_exact(bytes).map_err(|_| {
+            let why = format!("cannot allocate {bytes} bytes for the built-in images");
+            Error::new(ErrorKind::OutOfMemory, why)
+        })?;
         // Each picture is another window on the same noise.
         let mut rng = Rng::new(0);
         let words = std::iter::repeat_with(|| rng.next_u64().to_le_bytes());
@@ -43,12 +48,12 @@ impl Images {
         for picture in (0..PICTURES).cycle().take(copies * PICTURES) {
             source.extend_from_slice(&noise[picture..][..IMAGE_BYTES]);
         }
-        Self {
+        Ok(Self {
             len,
             copies,
             source,
             served: 0,
-        }
+        })
     }
 }
 

@@ -48,3 +48,13 @@ fn a_killed_worker_ends_the_command_with_its_signal() {
         "{message}"
     );
 }
+
+#[test]
+fn no_memory_for_the_built_in_images_is_an_error_and_no_abort() {
+    for workers in ["0", "1"] {
+        let mut command = Command::new("sh");
+        let script = r#"ulimit -d 100000 && exec "$0" load --device cpu --workers "$1""#;
+        command.args(["-c", script, env!("CARGO_BIN_EXE_pinlane"), workers]);
+        assert_fails(&mut command, 1, &["bytes for the built-in images"]);
+    }
+}
