@@ -6,7 +6,7 @@
 use std::{env, fs, io};
 
 use pinlane_loader::{Batch, BatchMut, Collate, Context, Dataset, DatasetResult, Rng};
-use pinlane_loader::{Loader, OnWorkerDeath, State, is_worker, serve};
+use pinlane_loader::{Loader, OnWorkerDeath, State, is_worker, serve_with};
 
 const TRUTH: [f32; 4] = [2.0, -1.0, 0.5, 3.0];
 const EPOCHS: u64 = 5;
@@ -71,7 +71,7 @@ fn step(weights: &mut Features, batch: &Batch) -> DatasetResult<f32> {
 fn main() -> DatasetResult {
     // The workers are this same program, and go no further than this.
     if is_worker() {
-        serve(Points::generate(100_000))?;
+        serve_with(|| Ok(Points::generate(100_000)))?;
     }
     let mut loader = Loader::builder()
         .batch_size(64)

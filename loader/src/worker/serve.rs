@@ -41,7 +41,7 @@ fn connect() -> Result<Worker> {
 /// process. It returns only to say why it cannot.
 ///
 /// From this call on, the process ends within a second of the loader's death, even while it is
-/// inside the dataset's code.
+/// inside the dataset's code. Nothing watches before it, so build a slow dataset in [`serve_with`].
 ///
 /// ```no_run
 /// use pinlane_loader::{FileDataset, Loader, is_worker, serve};
@@ -105,8 +105,9 @@ fn work<Kind, D: Source<Kind>>(mut worker: Worker, dataset: D) -> Result<()> {
             } => runner.begin(epoch, setup, batches, state),
             Work::Order { number, order } => {
                 runner.accept(number, order);
-                if let Err(error) = answer(&mut worker, &mut runner) {
-                    break unless_gone(error);
+                // If the loader is gone, `next` takes note, so that the watchdog allows no farewell.
+                if let Err(error) = answer(&mut worker, &mut runner).or_else(unless_gone) {
+                    break Err(error);
                 }
             }
             Work::Stop => break Ok(()),
