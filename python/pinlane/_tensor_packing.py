@@ -64,7 +64,7 @@ class Views:
         if isinstance(obj, torch.TypedStorage):
             return reduce_typed_storage(obj)
         if isinstance(obj, torch.UntypedStorage) and obj.device.type in ("cpu", "cuda"):
-            return _storage_of, (_bytes_of(obj),)
+            return _storage_of, (_view_of(obj, torch.uint8),)
         return NotImplemented
 
     def _redirect(self, function: Any, args: tuple[Any, ...]) -> Reduction:
@@ -73,9 +73,16 @@ class Views:
             inner, inner_args = self._redirect(args[0], args[2])
             return function, (inner, args[1], inner_args, *args[3:])
         if function in (_utils._rebuild_tensor_v2, _utils._rebuild_tensor_v3):
-            bare = function(*args)
+            # The third version carries its dtype beside an untyped storage, and both may carry flags.
+            is_v3 = function is _utils._rebuild_tensor_v3
+            storage, dtype = (
+                (args[0], args[6]) if is_v3 else (args[0]._untyped_storage, args[0].dtype)
+            )
+            bare = _view_of(storage, dtype, *args[1:4])
+            if len(args) > 6 + is_v3:
+                _utils.set_tensor_metadata(bare, args[-1])
             if _is_dense(bare):
-                return _with_grad, (bare.detach(), bare.requires_grad)
+                return _with_grad, (bare, args[4])
         elif function is _utils._rebuild_sparse_tensor:
             return _sparse, args
         elif function is _utils._rebuild_nested_tensor:
@@ -110,7 +117,7 @@ class Views:
 
     def _gather(self, group: dict[int, Tensor]) -> tuple[Tensor, dict[int, int]]:
         """The bytes that views of one storage cover, and where each view starts in them."""
-        whole = _bytes_of(next(iter(group.values())).untyped_storage())
+        whole = _view_of(next(iter(group.values())).untyped_storage(), torch.uint8)
         align = max(tensor.element_size() for tensor in group.values())
         extents = sorted((*_extent(it), row) for row, it in group.items() if it.numel())
         pieces: list[list[int]] = []
@@ -144,10 +151,7 @@ def rebuild(table: list[Any], leaves: list[_native.Tensor]) -> list[Tensor]:
         leaf, dtype, offset, shape, strides = row
         if leaf not in storages:
             storages[leaf] = _native.to_torch(leaves[leaf]).untyped_storage()
-        storage = storages[leaf]
-        # Not a view: tensors that share a version counter would break each other's gradients.
-        tensor = torch.empty(0, dtype=getattr(torch, dtype), device=storage.device)
-        tensors.append(tensor.set_(storage, offset, shape, strides))
+        tensors.append(_view_of(storages[leaf], getattr(torch, dtype), offset, shape, strides))
     return tensors
 
 
@@ -169,8 +173,9 @@ def _travels_alone(tensor: Tensor) -> bool:
     return end - start > tensor.nbytes * _WASTE_FACTOR + _WASTE_BYTES
 
 
-def _bytes_of(storage: torch.UntypedStorage) -> Tensor:
-    return torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage)
+def _view_of(storage: torch.UntypedStorage, dtype: torch.dtype, *geometry: Any) -> Tensor:
+    """Autograd sees no view in it, so it shares no version counter with its neighbours."""
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *geometry)
 
 
 def _storage_of(tensor: Tensor) -> torch.UntypedStorage:

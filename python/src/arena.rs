@@ -6,9 +6,17 @@ use std::{
 };
 
 use pinlane::Layout;
-use pyo3::{exceptions::PyValueError, ffi, prelude::*, types::PyMemoryView};
+use pyo3::{
+    exceptions::{PyFileNotFoundError, PyValueError},
+    ffi,
+    prelude::*,
+    types::PyMemoryView,
+};
 
-use crate::{error::Result, interop::buffer};
+use crate::{
+    error::{Failure, Result},
+    interop::buffer,
+};
 
 /// The exporter behind `Arena.buf`. It keeps the mapping for views that outlive `close`.
 #[pyclass(frozen, module = "pinlane._native")]
@@ -72,7 +80,10 @@ impl Arena {
     /// Opens an arena, or a segment that `multiprocessing.shared_memory` made. It does not own it.
     #[staticmethod]
     fn open(py: Python<'_>, name: &str) -> Result<Self> {
-        Ok(py.detach(|| pinlane::Arena::open(name))?.into())
+        let arena = py.detach(|| pinlane::Arena::open(name));
+        arena
+            .map(Self::from)
+            .map_err(Failure::not_found_as::<PyFileNotFoundError>)
     }
 
     /// A writable view of all its bytes.

@@ -1,7 +1,7 @@
 //! The library's errors as Python's exceptions.
 
 use pinlane::ErrorKind;
-use pyo3::{create_exception, exceptions::*, prelude::*};
+use pyo3::{PyTypeInfo, create_exception, exceptions::*, prelude::*};
 
 create_exception!(
     pinlane,
@@ -27,6 +27,16 @@ pub struct Failure(PyErr);
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
+impl Failure {
+    /// What is not found may be a name, a peer or a device, so the caller says what to raise.
+    pub fn not_found_as<E: PyTypeInfo>(error: pinlane::Error) -> Self {
+        match error.kind() {
+            ErrorKind::NotFound => Self(PyErr::new::<E, _>(error.to_string())),
+            _ => error.into(),
+        }
+    }
+}
+
 impl From<pinlane::Error> for Failure {
     #[cold]
     fn from(error: pinlane::Error) -> Self {
@@ -37,7 +47,6 @@ impl From<pinlane::Error> for Failure {
             ErrorKind::Closed => ClosedError::new_err(message),
             ErrorKind::PeerDied => PeerDiedError::new_err(message),
             ErrorKind::OutOfMemory => PyMemoryError::new_err(message),
-            ErrorKind::NotFound => PyFileNotFoundError::new_err(message),
             ErrorKind::AlreadyExists => PyFileExistsError::new_err(message),
             ErrorKind::PermissionDenied => PyPermissionError::new_err(message),
             ErrorKind::ResourceLimit | ErrorKind::Io => PyOSError::new_err(message),

@@ -115,7 +115,7 @@ class History:
             if is_new_iterator or self.resumption:
                 self.base_seed = fresh_seed(self.base_seed, self.next_epoch, 0)
             return open_sampler(), shared_seed()
-        # As in its constructor. With workers that ends in a `_reset`, whose shared seed goes unused.
+        # As in its constructor. With workers it ends in a `_reset`, whose shared seed is unused.
         seed = shared_seed()
         indices = iter(loader._index_sampler) if has_workers else open_sampler()
         self.base_seed = draw_seed(loader.generator)

@@ -14,6 +14,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import torch
+from torch.multiprocessing.reductions import rebuild_tensor
 
 from ._fetcher import Recipe
 
@@ -83,7 +84,11 @@ class _HostPickler(ForkingPickler):
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, torch.Tensor) and obj.is_cuda:
-            return obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            if type(obj) is not torch.Tensor or obj.layout is not torch.strided or obj.is_nested:
+                return obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+            # torch's own reduction cannot be unpickled for its newer dtypes.
+            geometry = (obj.storage_offset(), obj.size(), obj.stride(), obj.requires_grad)
+            return rebuild_tensor, (torch.Tensor, obj._typed_storage(), geometry)
         if isinstance(obj, torch.UntypedStorage) and obj.is_cuda:
             self._host_copies.append(obj.cpu())
             return _upload, (self._host_copies[-1], obj.device)

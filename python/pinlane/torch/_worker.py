@@ -39,7 +39,7 @@ def run(address: str, job: Job, parcel: Parcel | Sealed) -> None:
     torch.set_num_threads(1)
     try:
         link = _native.Worker(address, watchdog=True)
-    except (*_CONSUMER_GONE, FileNotFoundError):
+    except _CONSUMER_GONE:
         return
     try:
         with suppress(*_CONSUMER_GONE):

@@ -15,7 +15,7 @@ use super::{
     lease::{Leases, Staged},
 };
 use crate::{
-    error::Result,
+    error::{ClosedError, Failure, Result},
     guarded::{Deadline, Guarded},
     interop::{Torch, buffer},
     outlet::{Outlet, Sends},
@@ -87,7 +87,8 @@ impl Worker {
                 worker.start_watchdog()?;
             }
             Ok(worker)
-        })?;
+        });
+        let worker = worker.map_err(Failure::not_found_as::<ClosedError>)?;
         Ok(Self {
             worker: Guarded::new("worker", worker),
             leases: Leases::default(),

@@ -1,0 +1,27 @@
+import gc
+import multiprocessing
+import random
+import uuid
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+
+@pytest.fixture
+def rng(request):
+    return random.Random(request.param)
+
+
+@pytest.fixture
+def name():
+    return f"test-{uuid.uuid4().hex[:12]}"
+
+
+@pytest.fixture(autouse=True)
+def no_worker_outlives_its_test():
+    before = set(multiprocessing.active_children())
+    yield
+    if set(multiprocessing.active_children()) - before:
+        gc.collect()
+    assert set(multiprocessing.active_children()) <= before
