@@ -1,11 +1,11 @@
 //! The same values on every route, and the choice among them.
 
 use pinlane::{Device, ErrorKind, Probe, ReceiverOptions, Route};
-use sim_harness::{MemoryIpc, Profile, Simulator, current_profile};
+use sim_harness::{MemoryIpc, Profile, Simulator};
 
 use crate::support::sample::tensors_of;
 use crate::support::worker::{Job, Made};
-use crate::support::{Channel, GPU, pinning, simulate, uploading};
+use crate::support::{Channel, GPU, known_profile, pinning, simulate, uploading};
 
 const BYTES: usize = 300_001;
 
@@ -25,7 +25,7 @@ fn route_of(channel: &mut Channel, made: Made, device: &Device) -> (Route, bool)
 
 fn every_automatic_route_delivers_the_same_bytes() {
     let probe = Probe::with_driver();
-    let ipc_works = current_profile().map(|profile| profile.facts().memory_ipc == MemoryIpc::Works);
+    let ipc_works = known_profile().map(|profile| profile.facts().memory_ipc == MemoryIpc::Works);
     let mut channel = Channel::bind(uploading());
     assert_eq!(
         route_of(&mut channel, Made::OnHost, &GPU),

@@ -7,7 +7,7 @@ pub mod worker;
 use std::io::Write;
 
 use pinlane::{Batch, Device, Receiver, ReceiverOptions};
-use sim_harness::{Outcome, Process, Simulator, current_profile};
+use sim_harness::{Outcome, Process, Profile, Simulator, current_profile};
 
 use sample::Sample;
 use worker::{Job, Worker};
@@ -86,9 +86,14 @@ pub fn run_on_hardware(devices: usize, body: impl FnOnce()) {
     }
 }
 
-/// This process's record, if the driver is simulated.
+/// The machine of a `simulated` test. Its twin knows none, even when tried on the simulator.
+pub fn known_profile() -> Option<Profile> {
+    current_profile().filter(|_| std::env::var_os(ON_HARDWARE).is_none())
+}
+
+/// This process's record, in a `simulated` test.
 pub fn record() -> Option<Process> {
-    current_profile().map(|_| Process::current())
+    known_profile().map(|_| Process::current())
 }
 
 /// Options for a receiver that delivers pinned host tensors.

@@ -63,8 +63,8 @@ fn raw(stream: Stream) -> CUstream {
 /// Whether work given to the stream would go into a graph, or break one.
 fn is_capturing(context: &Context, stream: Stream) -> Result<bool> {
     let mut state = 0;
-    // SAFETY: the pointer is to a local, and a `Stream` is alive by its contract.
     context.run(|driver| {
+        // SAFETY: the pointer is to a local, and a `Stream` is alive by its contract.
         match unsafe { (driver.api.cuStreamIsCapturing)(raw(stream), &mut state) } {
             CAPTURE_IMPLICIT => Ok(true),
             status => driver
@@ -93,8 +93,8 @@ impl Gpu {
     fn context_of(&self, stream: Stream) -> Result<Arc<Context>> {
         let mut owner = self.context.raw;
         if !stream.is_built_in() {
-            // SAFETY: the pointer is to a local, and a `Stream` is alive by its contract.
             self.context
+                // SAFETY: the pointer is to a local, and a `Stream` is alive by its contract.
                 .run(|driver| unsafe { call!(driver, cuStreamGetCtx(raw(stream), &mut owner)) })?;
         }
         if owner == self.context.raw {
