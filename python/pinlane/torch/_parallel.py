@@ -32,6 +32,7 @@ from ._worker import Job
 
 # How often one batch may kill its worker before the loader gives up.
 _MAX_TRIES = 3
+_EXHAUSTED = object()
 
 
 class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter):
@@ -126,7 +127,8 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
 
     def _submit(self) -> bool:
         """Draws the next indices and orders their batch."""
-        for index in self._sampler_iter:
+        # Not a `for`: some samplers, Lightning's for one, start again at each `iter()`.
+        while (index := next(self._sampler_iter, _EXHAUSTED)) is not _EXHAUSTED:
             if self._engine.submit(self._orders.write(index)):
                 return True
             # A batch delivered out of order before the resume. A stream's sampler never ends.
