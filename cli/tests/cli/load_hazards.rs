@@ -58,3 +58,16 @@ fn no_memory_for_the_built_in_images_is_an_error_and_no_abort() {
         assert_fails(&mut command, 1, &["bytes for the built-in images"]);
     }
 }
+
+#[test]
+fn a_batch_beyond_the_machines_memory_is_an_error_with_or_without_workers() {
+    let meminfo = std::fs::read_to_string("/proc/meminfo").unwrap();
+    let kibibytes: usize = meminfo.split_whitespace().nth(1).unwrap().parse().unwrap();
+    // An image has 147 KiB.
+    let samples = kibibytes / 100;
+    for workers in [0, 1] {
+        let sizes = format!("--samples {samples} --batch-size {samples}");
+        let mut command = pinlane(&format!("load --device cpu --workers {workers} {sizes}"));
+        assert_fails(&mut command, 1, &["bytes are wanted", "available"]);
+    }
+}

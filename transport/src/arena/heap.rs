@@ -1,12 +1,15 @@
 //! Blocks of ordinary memory, for batches that never leave their process.
 
 use super::{Block, BlockOwner, LARGE_ALIGN, Span};
-use crate::error::{Result, error};
+use crate::error::{Result, bail, error};
+use crate::os;
 use std::sync::{Arc, Mutex, Weak};
 
 /// The allocator keeps smaller buffers by itself. Larger ones it maps afresh each time, and faulting
 /// their pages in costs several times as much as filling them.
 const WORTH_KEEPING: usize = 128 << 10;
+/// From this size, asking how much memory is left costs little beside filling the buffer.
+const WORTH_CHECKING: usize = 16 << 20;
 
 /// Released buffers, and how many bytes of them may wait here.
 #[derive(Debug, Default)]
@@ -47,6 +50,21 @@ impl Drop for Buffer {
     }
 }
 
+/// The allocator only promises pages, and the kernel kills a process that writes more than there are.
+fn fresh(size: usize) -> Result<Box<[u8]>> {
+    if size >= WORTH_CHECKING
+        && let Some((available, source)) = os::available_memory()
+        && available < size
+    {
+        bail!(
+            OutOfMemory,
+            "{size} bytes are wanted, and {source} leaves {available} available"
+        );
+    }
+    bytemuck::try_zeroed_slice_box(size)
+        .map_err(|()| error!(OutOfMemory, "cannot allocate {size} bytes"))
+}
+
 impl Heap {
     pub(crate) fn begin_batch(&mut self) {
         self.batch_bytes = 0;
@@ -55,9 +73,7 @@ impl Heap {
     /// A block whose contents are arbitrary.
     pub(crate) fn allocate(&mut self, len: usize) -> Result<Block> {
         let size = len.saturating_add(LARGE_ALIGN);
-        let bytes = (self.reuse(size))
-            .or_else(|| bytemuck::try_zeroed_slice_box(size).ok())
-            .ok_or_else(|| error!(OutOfMemory, "cannot allocate {len} bytes"))?;
+        let bytes = self.reuse(size).map_or_else(|| fresh(size), Ok)?;
         let shelf = Arc::downgrade(&self.shelf);
         let mut buffer = Arc::new(Buffer { bytes, shelf });
         let address = |buffer: &mut Buffer| buffer.bytes.as_mut_ptr().expose_provenance();
