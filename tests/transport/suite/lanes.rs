@@ -136,7 +136,11 @@ fn writing_to_a_dead_peer_raises_no_sigpipe() {
 fn connect_waits_for_bind_until_its_deadline() {
     let name = pinlane::unique_name();
     let brief = SenderOptions::new().timeout(Duration::from_millis(30));
-    assert_error(brief.connect(&name), ErrorKind::Timeout, &[&name]);
+    for _ in 0..2 {
+        let started = std::time::Instant::now();
+        assert_error(brief.connect(&name), ErrorKind::Timeout, &[&name]);
+        assert!(started.elapsed() >= Duration::from_millis(30));
+    }
 
     let mut child = Role::new(&[&name], |args| {
         tell_parent("connecting");

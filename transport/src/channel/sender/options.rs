@@ -9,15 +9,27 @@ use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::os::{self, Bell, Handle, Link, Received};
 use crate::step::Step;
 use std::collections::VecDeque;
+use std::fmt;
+use std::sync::Arc;
 use std::time::Duration;
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// A wait that has not begun, so that options can be kept and used again.
+#[derive(Clone)]
+struct Timeout(Arc<dyn Fn() -> Wait + Send + Sync>);
+
+impl fmt::Debug for Timeout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0().remaining().fmt(f)
+    }
+}
 
 /// How to connect a [`Sender`].
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SenderOptions {
-    timeout: Option<Wait>,
+    timeout: Option<Timeout>,
     label: String,
     interrupt_on_signal: bool,
     must_be_bound: bool,
@@ -31,9 +43,9 @@ impl SenderOptions {
     }
 
     /// How long `connect` waits for a receiver to bind the name; 30 seconds by default. A `Duration`
-    /// counts from this call.
-    pub fn timeout(mut self, wait: impl Into<Wait>) -> Self {
-        self.timeout = Some(wait.into());
+    /// counts from each `connect`.
+    pub fn timeout(mut self, wait: impl Into<Wait> + Copy + Send + Sync + 'static) -> Self {
+        self.timeout = Some(Timeout(Arc::new(move || wait.into())));
         self
     }
 
@@ -73,7 +85,7 @@ impl SenderOptions {
                 self.label.len()
             );
         }
-        let wait = self.timeout.unwrap_or_else(|| DEFAULT_TIMEOUT.into());
+        let wait = (self.timeout.as_ref()).map_or_else(|| DEFAULT_TIMEOUT.into(), |it| it.0());
         let waiter = Waiter::new(self.interrupt_on_signal, self.spin)?;
         let mut pause = Duration::from_millis(1);
         loop {
