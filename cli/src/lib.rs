@@ -47,7 +47,8 @@ pub fn run(args: impl IntoIterator<Item = OsString>, own_command: &[OsString]) -
             return if message.use_stderr() { 2 } else { 0 };
         }
     };
-    let out = &mut io::stdout();
+    // One write, so that the reports of several ranks do not mix.
+    let out = &mut Vec::new();
     let outcome = match arguments.action {
         Action::Load(load) => load.run(own_command, out),
         Action::Probe(probe) => probe.run(own_command, out),
@@ -55,7 +56,10 @@ pub fn run(args: impl IntoIterator<Item = OsString>, own_command: &[OsString]) -
         Action::Clean => clean::run(out),
         Action::Worker(data) => data.serve(),
     };
-    match outcome.and_then(|()| Ok(out.flush()?)) {
+    let mut stdout = io::stdout();
+    let written = stdout.write_all(out).and_then(|()| stdout.flush());
+    let unwritten = |error| pinlane::Error::from(error).context("cannot write to standard output");
+    match outcome.and(written.map_err(unwritten)) {
         Ok(()) => 0,
         Err(error) => {
             let _ = writeln!(io::stderr(), "error: {error}");

@@ -29,7 +29,6 @@ pub(super) struct Report {
 }
 
 impl Report {
-    /// In one write, so that the reports of several ranks do not mix.
     pub fn print(&self, as_json: bool, out: &mut impl Write) -> io::Result<()> {
         let text = match as_json {
             true => serde_json::to_string(self)? + "\n",

@@ -71,3 +71,11 @@ fn a_batch_beyond_the_machines_memory_is_an_error_with_or_without_workers() {
         assert_fails(&mut command, 1, &["bytes are wanted", "available"]);
     }
 }
+
+#[test]
+fn output_that_cannot_be_written_is_not_taken_for_a_lack_of_shared_memory() {
+    for arguments in ["load good/label.npy --device cpu", "probe"] {
+        let full = std::fs::File::create("/dev/full").unwrap();
+        assert_fails(pinlane(arguments).stdout(full), 1, &["standard output"]);
+    }
+}
