@@ -1,4 +1,4 @@
-//! One of two programs on one channel. Run it beside any number of `send`, in any order:
+//! One of two programs on one channel. It ends when its one `send` has. Start them in any order:
 //!
 //! ```sh
 //! cargo run --example receive & cargo run --example send
