@@ -17,6 +17,11 @@ fn main() -> pinlane::Result<()> {
         let image = batch.tensor("image")?;
         let pixels: &[u8] = image.as_slice()?;
         let step: &[i64] = batch.tensor("step")?.as_slice()?;
-        println!("step {}: {:?}, first pixel {}", step[0], image.shape(), pixels[0]);
+        println!(
+            "step {}: {:?}, first pixel {}",
+            step[0],
+            image.shape(),
+            pixels[0]
+        );
     }
 }

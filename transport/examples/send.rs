@@ -7,7 +7,9 @@ fn main() -> pinlane::Result<()> {
     let mut sender = Sender::connect(&name)?;
     for step in 0..5 {
         let mut batch = sender.batch()?;
-        batch.tensor::<u8>("image", [16, 3, 224, 224])?.fill(10 * step);
+        batch
+            .tensor::<u8>("image", [16, 3, 224, 224])?
+            .fill(10 * step);
         batch.copy("step", [], &[i64::from(step)])?;
         batch.send()?;
     }

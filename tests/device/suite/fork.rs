@@ -6,7 +6,7 @@ use test_support::linux::Forked;
 
 use crate::support::worker::{Job, Made};
 use crate::support::{
-    Channel, GPU, MIB, PATIENCE, pinning, simulate, simulate_and_check, uploading,
+    Channel, GPU, MIB, PATIENCE, pinning, record, simulate, simulate_and_check, uploading,
 };
 
 /// Runs `body` in a forked child, which must pass. Returns the child's id.
@@ -47,39 +47,40 @@ fn the_same_test_fails_with_cuinit_before_the_fork() {
     });
 }
 
-#[test]
 fn a_forked_child_reads_and_drops_what_it_inherited_without_calling_the_driver() {
-    simulate([Profile::Discrete, Profile::Nano], || {
-        for (options, made) in [
-            (pinning(), Made::OnHost),
-            (uploading(), Made::OnHost),
-            (uploading(), Made::InPlace),
-        ] {
-            let mut channel = Channel::bind(options);
-            let job = Job::new(made, 20, MIB);
-            let worker = channel.start(&job);
-            let batch = channel.next();
-            let mut inherited = Some((channel, batch));
-            let child = in_child(|| {
-                let (_channel, batch) = inherited.take().unwrap();
-                let image = batch.tensor("image").unwrap();
-                match image.to_vec::<u8>() {
-                    Ok(bytes) => assert!(image.device().is_cpu() && bytes == job.sample(0).image()),
-                    Err(error) => {
-                        assert_eq!((error.kind(), image.device()), (ErrorKind::Forked, GPU))
-                    }
+    for (options, made) in [
+        (pinning(), Made::OnHost),
+        (uploading(), Made::OnHost),
+        (uploading(), Made::InPlace),
+    ] {
+        let mut channel = Channel::bind(options);
+        let job = Job::new(made, 20, MIB);
+        let worker = channel.start(&job);
+        let batch = channel.next();
+        let mut inherited = Some((channel, batch));
+        let child = in_child(|| {
+            let (_channel, batch) = inherited.take().unwrap();
+            let image = batch.tensor("image").unwrap();
+            match image.to_vec::<u8>() {
+                Ok(bytes) => assert!(image.device().is_cpu() && bytes == job.sample(0).image()),
+                Err(error) => {
+                    assert_eq!((error.kind(), image.device()), (ErrorKind::Forked, GPU))
                 }
-            });
-            assert_eq!(Report::current().process(child).driver_calls(), 0);
-            let (mut channel, batch) = inherited.unwrap();
-            job.samples()
-                .skip(1)
-                .for_each(|sample| drop(channel.expect(sample)));
-            job.sample(0).check(&batch);
-            worker.finish();
-        }
-    });
+            }
+        });
+        assert!(record().is_none() || Report::current().process(child).driver_calls() == 0);
+        let (mut channel, batch) = inherited.unwrap();
+        job.samples()
+            .skip(1)
+            .for_each(|sample| drop(channel.expect(sample)));
+        job.sample(0).check(&batch);
+        worker.finish();
+    }
 }
+everywhere!(
+    a_forked_child_reads_and_drops_what_it_inherited_without_calling_the_driver,
+    [Profile::Discrete, Profile::Nano]
+);
 
 #[test]
 fn a_forked_worker_sends_host_batches_and_is_told_why_it_cannot_use_the_device() {

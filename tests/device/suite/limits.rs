@@ -1,6 +1,6 @@
 //! `device_memory_limit`, and a device that is full.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use pinlane::{ErrorKind, ReceiverOptions};
 use sim_harness::{Profile, Simulator};
@@ -152,6 +152,30 @@ fn uploads_and_lent_arenas_take_over_each_others_idle_memory() {
                 assert!(channel.receiver.try_recv().unwrap().is_none());
                 channel.receiver.stats().device_bytes <= LIMIT
             });
+        }
+    });
+}
+
+#[test]
+fn an_event_loop_does_not_spin_while_a_batch_waits_for_device_memory() {
+    simulate([Profile::Discrete], || {
+        let mut channel = Channel::bind(limited().stall_timeout(PATIENCE));
+        let job = Job::new(Made::OnHost, 4, 5 * MIB);
+        channel.start(&job).finish();
+        let held = [channel.next(), channel.next()];
+        let mut turn = || {
+            assert!(test_support::is_readable(&channel.receiver, PATIENCE));
+            channel.receiver.try_recv().unwrap()
+        };
+        let start = Instant::now();
+        assert!((0..50).all(|_| turn().is_none()));
+        assert!(
+            start.elapsed() > Duration::from_millis(100),
+            "nearly every turn should sleep"
+        );
+        drop(held);
+        for sample in job.samples().skip(2) {
+            sample.check(&std::iter::repeat_with(&mut turn).flatten().next().unwrap());
         }
     });
 }

@@ -1,11 +1,16 @@
 //! The loader with a device.
 
+use std::fs::File;
+use std::path::Path;
+
 use pinlane::{Layout, Route, Stream};
-use pinlane_loader::{BatchMut, Context, Dataset, DatasetResult, Loader, LoaderBuilder};
+use pinlane_loader::{
+    BatchMut, Context, Dataset, DatasetResult, Loader, LoaderBuilder, OnWorkerDeath,
+};
 use sim_harness::{Profile, Report};
 
 use crate::support::sample::Sample;
-use crate::support::{GPU, MIB, PATIENCE, record};
+use crate::support::{GPU, MIB, PATIENCE, record, simulate};
 
 const SAMPLES: u64 = 24;
 
@@ -135,3 +140,43 @@ everywhere!(
     device_made_batches_keep_their_order_under_a_device_limit,
     [Profile::Discrete, Profile::Orin]
 );
+
+/// Ends the first worker that reaches the middle of the epoch, with its batch still unsent.
+struct Fragile(Samples);
+
+impl Dataset for Fragile {
+    fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    fn fill(
+        &mut self,
+        indices: &[usize],
+        batch: &mut BatchMut,
+        context: &mut Context,
+    ) -> DatasetResult {
+        self.0.fill(indices, batch, context)?;
+        let marker = Path::new(&std::env::var("CUDA_SIM_REPORTS")?).join("a worker has died");
+        if indices == [self.len() / 2] && File::create_new(marker).is_ok() {
+            pinlane::process::exit_now(1);
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn a_replacement_redoes_the_device_batch_of_a_worker_that_died() {
+    simulate([Profile::Discrete, Profile::Orin], || {
+        let samples = Samples {
+            device: GPU,
+            bytes: MIB,
+        };
+        if pinlane_loader::is_worker() {
+            pinlane_loader::serve(Fragile(samples.clone())).unwrap();
+        }
+        let mut loader =
+            samples.load_in_processes(builder().on_worker_death(OnWorkerDeath::Respawn));
+        samples.check_epoch(&mut loader, 0, SAMPLES);
+        assert_eq!(loader.stats().respawns, 1);
+    });
+}

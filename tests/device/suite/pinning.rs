@@ -194,3 +194,18 @@ fn a_refusal_is_an_error_when_the_pinned_route_is_forced() {
         },
     );
 }
+
+#[test]
+fn nothing_copies_or_polls_behind_a_slow_consumer() {
+    simulate([Profile::Discrete, Profile::Nano], || {
+        let threads = test_support::linux::threads();
+        let mut channel = Channel::bind(uploading());
+        let _worker = channel.start(&Job::new(Made::OnHost, 100, 5 * MIB));
+        (0..10).for_each(|_| drop(channel.next()));
+        let before = Process::current().driver_calls();
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        assert_eq!(Process::current().driver_calls(), before);
+        // The service thread and its helper.
+        assert!(test_support::linux::threads() <= threads + 2);
+    });
+}

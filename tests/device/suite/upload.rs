@@ -7,7 +7,7 @@ use sim_harness::{Process, Profile, Simulator, cuda};
 
 use crate::support::user::User;
 use crate::support::worker::{Job, Made};
-use crate::support::{Channel, GPU, MIB, simulate, uploading};
+use crate::support::{Channel, GPU, MIB, eventually, record, simulate, uploading};
 
 fn the_consumers_stream_sees_the_upload() {
     let user = User::new(0, 0);
@@ -133,6 +133,8 @@ fn closing_with_uploads_under_way_leaves_nothing_behind() {
             .zip(&kept)
             .for_each(|(sample, batch)| sample.check(batch));
     }
+    // What the worker still had open at the close is freed in the background.
+    eventually(|| record().is_none_or(|record| record.live("allocation") == 0));
 }
 everywhere!(
     closing_with_uploads_under_way_leaves_nothing_behind,

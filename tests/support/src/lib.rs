@@ -47,3 +47,15 @@ pub fn assert_error<T: Debug>(
         );
     }
 }
+
+/// Whether a descriptor is readable, or becomes so within `wait`.
+#[cfg(unix)]
+pub fn is_readable(source: &impl std::os::fd::AsRawFd, wait: Duration) -> bool {
+    let mut entry = libc::pollfd {
+        fd: source.as_raw_fd(),
+        events: libc::POLLIN,
+        revents: 0,
+    };
+    // SAFETY: the entry outlives the call.
+    unsafe { libc::poll(&mut entry, 1, wait.as_millis() as i32) == 1 }
+}

@@ -4,6 +4,8 @@ use crate::*;
 use pinlane::{ErrorKind, Layout, Value, Wait};
 use std::time::{Duration, Instant};
 use test_support::assert_error;
+#[cfg(unix)]
+use test_support::is_readable;
 
 const BRIEF: Duration = Duration::from_millis(20);
 
@@ -130,17 +132,6 @@ fn a_signal_ends_a_wait_only_when_asked_to() {
         }
     });
     child.finish();
-}
-
-#[cfg(unix)]
-fn is_readable(source: &impl std::os::fd::AsRawFd, wait: Duration) -> bool {
-    let mut entry = libc::pollfd {
-        fd: source.as_raw_fd(),
-        events: libc::POLLIN,
-        revents: 0,
-    };
-    // SAFETY: the entry outlives the call.
-    unsafe { libc::poll(&mut entry, 1, wait.as_millis() as i32) == 1 }
 }
 
 #[cfg(unix)]

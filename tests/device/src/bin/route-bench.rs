@@ -20,7 +20,7 @@ const SIZES: [usize; 2] = [4 << 20, 256 * 3 * 224 * 224];
 const WINDOW: Duration = Duration::from_millis(400);
 const WINDOWS: usize = 5;
 /// Copies queued between two waits.
-const DEPTH: usize = 16;
+const DEPTH: usize = 32;
 const GOAL_PERCENT: f64 = 95.0;
 const SKIPPED: u8 = 77;
 

@@ -95,6 +95,7 @@ pub(super) struct Pool {
     /// The most bytes that were in use at once, when a big block was asked for.
     peak_demand: usize,
     swept_at: Instant,
+    reminded_at: Instant,
 }
 
 impl Pool {
@@ -109,6 +110,7 @@ impl Pool {
             borrowers: Vec::new(),
             peak_demand: 0,
             swept_at: Instant::now(),
+            reminded_at: Instant::now(),
         }
     }
 
@@ -165,6 +167,16 @@ impl Pool {
         }
     }
 
+    /// Wakes an event loop that asked for it, once a tick at most. Returns whether that is still to do.
+    fn remind_receiver(&mut self) -> bool {
+        let wanted = &self.shared.wants_reminder;
+        if self.reminded_at.elapsed() >= BUSY_TICK && wanted.swap(false, Ordering::SeqCst) {
+            self.reminded_at = Instant::now();
+            self.shared.receiver_bell.ring();
+        }
+        wanted.load(Ordering::SeqCst)
+    }
+
     /// Does whatever has become possible, and says how soon to call again.
     pub(super) fn tend(&mut self) -> Option<Duration> {
         let has_orphans = self.take_back_from_finished();
@@ -172,6 +184,7 @@ impl Pool {
         let is_over_limit = self.shed_overdraft();
         self.answer_asks();
         self.free_idle();
+        let owes_reminder = self.remind_receiver();
 
         let has_asks = self
             .borrowers
@@ -189,7 +202,7 @@ impl Pool {
             !self.entries.is_empty() || has_forks || self.shared.device.budget.used() > 0;
         let idle_tick = IDLE_TICK.min(self.idle_timeout / 2).max(BUSY_TICK);
         sooner(
-            (has_asks || has_orphans).then_some(BUSY_TICK),
+            (has_asks || has_orphans || owes_reminder).then_some(BUSY_TICK),
             has_memory.then_some(idle_tick),
         )
     }

@@ -59,6 +59,8 @@ pub struct Shared {
     pub bells: BellSet,
     pub service_bell: Bell,
     pub closing: AtomicBool,
+    /// The receiver's descriptor should become readable in a moment, for another look at fences.
+    pub wants_reminder: AtomicBool,
     /// An ask is waiting or a limit is passed, so a release should reach the service thread.
     pub under_pressure: AtomicBool,
     /// The id of the lane whose batch the consumer is waiting for.
@@ -86,6 +88,7 @@ impl Shared {
             bells,
             service_bell: Bell::new()?,
             closing: false.into(),
+            wants_reminder: false.into(),
             under_pressure: false.into(),
             awaited: ANY_LANE.into(),
             batches: 0.into(),

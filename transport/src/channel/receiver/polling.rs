@@ -41,7 +41,7 @@ impl Receiver {
             self.shared.awaited.store(awaited, Relaxed);
         }
         if self.polled.load(Relaxed) {
-            self.update_descriptor();
+            self.update_descriptor(from == From::Any && matches!(outcome, Ok(None)));
         }
         outcome
     }
@@ -214,11 +214,21 @@ impl Receiver {
     }
 
     /// Leaves the descriptor readable exactly if a receive would find something.
-    fn update_descriptor(&mut self) {
+    fn update_descriptor(&mut self, found_nothing: bool) {
         let _ = self.shared.bells.wait(Some(Duration::ZERO));
         self.set_asleep(true);
-        let has_event =
-            |lane: &Inbound| lane.ring_has_batch() || !lane.ahead.is_empty() || lane.is_over();
+        // A batch that was read and not delivered waits for device memory. To report it would make
+        // the event loop spin, so the service thread calls it back.
+        let is_held_up = |lane: &Inbound| {
+            found_nothing && lane.ahead.front().is_some_and(|next| !next.is_started())
+        };
+        if self.lanes.iter().any(is_held_up) {
+            self.shared.wants_reminder.store(true, SeqCst);
+            self.shared.service_bell.ring();
+        }
+        let has_event = |lane: &Inbound| {
+            !is_held_up(lane) && (lane.ring_has_batch() || !lane.ahead.is_empty() || lane.is_over())
+        };
         if self.shared.has_new_lanes()
             || !self.joined.is_empty()
             || self.shared.gate.needs_fence()
