@@ -80,7 +80,8 @@ pub fn run_on_hardware(devices: usize, body: impl FnOnce()) {
                 "{output}"
             );
             for line in output.lines().filter(|line| line.contains("SKIPPED")) {
-                writeln!(std::io::stderr(), "{line}").unwrap();
+                // Past the test runner's capture.
+                _ = writeln!(std::io::stderr(), "{line}");
             }
         }
     }
