@@ -6,13 +6,13 @@ use std::{env, fmt, iter};
 
 use pinlane::{Backing, Device, Error, ReceiverOptions, Result};
 
-use crate::dataset::Source;
+use crate::dataset::{DatasetResult, Source};
 use crate::engine::{Dispatch, Plan};
 use crate::error::ensure;
 use crate::feed::{Crew, Inline, Launcher, OnWorkerDeath, Supervision};
 use crate::loader::{Loader, Recipe};
 use crate::sampling::{Batching, Sampler, Sampling, Shard, Weights};
-use crate::worker::check_may_start_workers;
+use crate::worker::{check_may_start_workers, guard};
 
 /// The options of a [`Loader`]. It starts with [`processes`](Self::processes),
 /// [`command`](Self::command), [`threads`](Self::threads) or [`no_workers`](Self::no_workers), which
@@ -207,6 +207,19 @@ impl LoaderBuilder {
         match workers {
             0 => self.no_workers(dataset),
             _ => self.start(workers, Launcher::threads(iter::repeat(dataset))),
+        }
+    }
+
+    /// Like [`threads`](Self::threads), but each thread builds its own dataset, and may fail to.
+    #[doc(hidden)]
+    pub fn threads_with<Kind: 'static, D: Source<Kind> + Send + 'static>(
+        self,
+        workers: usize,
+        build: impl FnOnce() -> DatasetResult<D> + Clone + Send + 'static,
+    ) -> Result<Loader> {
+        match workers {
+            0 => self.no_workers(guard(build)?),
+            _ => self.start(workers, Launcher::threads_with(iter::repeat(build))),
         }
     }
 

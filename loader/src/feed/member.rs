@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use pinlane::process::{adopt_worker, describe_exit, prepare_worker};
 use pinlane::{Error, Result};
 
-use crate::dataset::Source;
+use crate::dataset::{DatasetResult, Source};
 use crate::error::fault;
 use crate::worker::{ADDRESS_VARIABLE, work_at};
 
@@ -44,13 +44,20 @@ impl Launcher {
 
     /// Each thread gets the next of `datasets`.
     pub fn threads<Kind, D: Source<Kind> + Send + 'static>(
-        mut datasets: impl Iterator<Item = D> + Send + 'static,
+        datasets: impl Iterator<Item = D> + Send + 'static,
+    ) -> Self {
+        Self::threads_with(datasets.map(|dataset| || Ok(dataset)))
+    }
+
+    /// Each thread builds its dataset with the next of `builds`.
+    pub fn threads_with<Kind, D: Source<Kind>>(
+        mut builds: impl Iterator<Item: FnOnce() -> DatasetResult<D> + Send + 'static> + Send + 'static,
     ) -> Self {
         Self(Box::new(move |address| {
             let spent = || fault!(Unsupported, "the dataset was lost with its only thread");
-            let dataset = datasets.next().ok_or_else(spent)?;
+            let build = builds.next().ok_or_else(spent)?;
             let builder = thread::Builder::new().name("pinlane-worker".into());
-            let thread = builder.spawn(move || work_at(&address, dataset));
+            let thread = builder.spawn(move || work_at(&address, build));
             let failed = |error| fault!(ResourceLimit, "cannot start a worker thread: {error}");
             thread.map(Member::Thread).map_err(failed)
         }))

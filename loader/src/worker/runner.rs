@@ -169,7 +169,7 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
 }
 
 /// Runs user code. Its failure becomes an error that can be sent to the consumer.
-pub(super) fn guard<T>(call: impl FnOnce() -> DatasetResult<T>) -> Result<T> {
+pub(crate) fn guard<T>(call: impl FnOnce() -> DatasetResult<T>) -> Result<T> {
     let error = match catch_unwind(AssertUnwindSafe(call)) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) => error,

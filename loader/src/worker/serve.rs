@@ -64,10 +64,7 @@ pub fn serve_with<Kind, D: Source<Kind>>(
 ) -> Result<Infallible> {
     let worker = connect()?;
     worker.start_watchdog()?;
-    match guard(build) {
-        Ok(dataset) => work(worker, dataset)?,
-        Err(error) => refuse(worker, &error.context("cannot build the dataset"))?,
-    }
+    build_and_work(worker, build)?;
     std::process::exit(0)
 }
 
@@ -89,8 +86,21 @@ pub(crate) fn check_may_start_workers(is_this_program: bool) -> Result<()> {
 }
 
 /// The life of a worker that is a thread.
-pub(crate) fn work_at<Kind>(address: &str, dataset: impl Source<Kind>) -> Result<()> {
-    work(Worker::connect(address, SenderOptions::new())?, dataset)
+pub(crate) fn work_at<Kind, D: Source<Kind>>(
+    address: &str,
+    build: impl FnOnce() -> DatasetResult<D>,
+) -> Result<()> {
+    build_and_work(Worker::connect(address, SenderOptions::new())?, build)
+}
+
+fn build_and_work<Kind, D: Source<Kind>>(
+    worker: Worker,
+    build: impl FnOnce() -> DatasetResult<D>,
+) -> Result<()> {
+    match guard(build) {
+        Ok(dataset) => work(worker, dataset),
+        Err(error) => refuse(worker, &error.context("cannot build the dataset")),
+    }
 }
 
 fn work<Kind, D: Source<Kind>>(mut worker: Worker, dataset: D) -> Result<()> {

@@ -109,7 +109,13 @@ impl Tensor {
         Ok(bytes)
     }
 
-    fn copy_out(&self, into: &mut [u8]) -> Result<()> {
+    /// As [`to_bytes`](Self::to_bytes), into the caller's memory.
+    #[doc(hidden)]
+    pub fn copy_out(&self, into: &mut [u8]) -> Result<()> {
+        if into.len() != self.layout.byte_len() {
+            let (layout, len) = (&self.layout, into.len());
+            return Err(error!(InvalidInput, "{layout:?} has not {len} bytes"));
+        }
         let (address, stream) = (self.as_ptr().addr() as u64, Stream::default());
         self.prepare_for(stream)?;
         match self.gpu() {

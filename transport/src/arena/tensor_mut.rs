@@ -164,6 +164,15 @@ impl TensorMut {
         self.as_ptr().cast_mut()
     }
 
+    /// Waits for the work that has been queued on a device tensor's stream.
+    #[doc(hidden)]
+    pub fn synchronize(&self) -> Result<()> {
+        match &self.made {
+            Made::OnDevice(gpu, stream) => gpu.synchronize(*stream),
+            _ => Ok(()),
+        }
+    }
+
     fn device_address(&self, offset: usize) -> u64 {
         (self.as_ptr().addr() + offset) as u64
     }

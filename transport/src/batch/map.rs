@@ -109,6 +109,13 @@ impl<T> Map<T> {
             .map(|position| &mut self.entries[position].1)
     }
 
+    /// The entry at `position` in the order of insertion.
+    #[doc(hidden)]
+    pub fn entry_at(&self, position: usize) -> Option<(&str, &Value<T>)> {
+        let (key, value) = self.entries.get(position)?;
+        Some((key, value))
+    }
+
     /// Whether there is a value under `key`.
     #[inline]
     pub fn contains_key(&self, key: &str) -> bool {

@@ -147,6 +147,15 @@ impl<'a> BatchMut<'a> {
         }
     }
 
+    /// Absent for a [`private`](Self::private) batch.
+    #[doc(hidden)]
+    pub fn sender(&mut self) -> Option<&mut Sender> {
+        match &mut self.memory {
+            Memory::Lane(sender) => Some(sender),
+            Memory::Private(_) => None,
+        }
+    }
+
     #[doc(hidden)]
     pub fn set_ticket(&mut self, ticket: u64) {
         self.ticket = ticket;
