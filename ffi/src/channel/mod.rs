@@ -1,0 +1,18 @@
+//! The two ends of a channel.
+
+mod interrupter;
+
+mod options;
+
+mod stats;
+
+mod receiver;
+
+mod lanes;
+
+mod sender;
+
+pub(crate) use interrupter::pinlane_interrupter;
+pub(crate) use options::pinlane_receiver_options;
+pub(crate) use receiver::fence_stream;
+pub(crate) use stats::pinlane_stats;

@@ -1,0 +1,10 @@
+//! Routes, the probe, and back ends that C supplies.
+
+mod route;
+
+mod probe;
+
+mod backend;
+
+pub(crate) use backend::pinlane_backend;
+pub(crate) use route::{count_by_route, pinlane_route, route_code, route_of};
