@@ -3,8 +3,8 @@
 use std::ffi::{c_char, c_void};
 use std::ptr;
 
-use pinlane::Stream;
 use ::pinlane_loader::{Loader, State};
+use pinlane::Stream;
 
 use crate::batch::pinlane_batch;
 use crate::boundary::{give, give_text, guard, need, release, text};

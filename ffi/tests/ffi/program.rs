@@ -1,0 +1,131 @@
+//! Builds C and C++ programs as a user would, and runs them.
+
+use std::collections::BTreeSet;
+use std::env::consts::EXE_EXTENSION;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Mutex;
+use std::time::Duration;
+use std::{env, fs, thread};
+
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+pub fn variable(name: &str) -> String {
+    env::var(name).unwrap_or_else(|_| panic!("{name} is not set: run scripts/test-ffi"))
+}
+
+pub fn source(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn installed(path: &str) -> PathBuf {
+    Path::new(&variable("PINLANE_PREFIX")).join(path)
+}
+
+/// A path for what the tests make. A new installation starts without any of it.
+pub fn scratch(name: &str) -> PathBuf {
+    fs::create_dir_all(installed("scratch")).unwrap();
+    installed("scratch").join(name)
+}
+
+pub fn pkg_config(options: &[&str]) -> Vec<String> {
+    let mut command = Command::new("pkg-config");
+    command.env("PKG_CONFIG_PATH", installed("lib/pkgconfig"));
+    let words = run(command.args(options).arg("pinlane"));
+    words.split_whitespace().map(Into::into).collect()
+}
+
+/// The compiler for a file, at its strictest.
+pub fn compiler(file: &Path) -> Command {
+    let (variable, usual, standard) = match file.extension().is_some_and(|it| it == "cpp") {
+        true => ("CXX", "c++", "-std=c++17"),
+        false => ("CC", "cc", "-std=c99"),
+    };
+    let mut command = Command::new(env::var(variable).unwrap_or(usual.into()));
+    command.args([standard, "-pedantic", "-Wall", "-Wextra", "-Werror", "-g"]);
+    command.args(pkg_config(&["--cflags"])).arg(file);
+    command
+}
+
+/// Builds a file of this crate, once for all tests.
+pub fn build(path: impl AsRef<Path>) -> PathBuf {
+    static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    let file = source(".").join(path);
+    let program =
+        scratch(file.file_stem().unwrap().to_str().unwrap()).with_extension(EXE_EXTENSION);
+    let mut built = BUILT
+        .lock()
+        .unwrap_or_else(|poisoned| poisoned.into_inner());
+    if !built.contains(&program) {
+        let mut command = compiler(&file);
+        command
+            .arg("-o")
+            .arg(&program)
+            .args(pkg_config(&["--libs"]));
+        if !file.starts_with(source("examples")) {
+            command.args([
+                "-D_XOPEN_SOURCE=700",
+                "-isystem",
+                &variable("DLPACK_INCLUDE"),
+            ]);
+            command.args(
+                cfg!(target_os = "linux")
+                    .then_some(["-pthread", "-ldl", "-lrt"])
+                    .into_iter()
+                    .flatten(),
+            );
+        }
+        if cfg!(unix) {
+            command.arg(format!("-Wl,-rpath,{}", installed("lib").display()));
+        }
+        run(&mut command);
+        built.insert(program.clone());
+    }
+    program
+}
+
+/// A command that runs a file of this crate.
+pub fn program(path: impl AsRef<Path>, arguments: &[&str]) -> Command {
+    let mut command = sim_harness::program(build(path));
+    // Cargo's own search path may hold another build of the library.
+    command.args(arguments).env_remove("LD_LIBRARY_PATH");
+    command
+}
+
+/// A process that ends with its test.
+pub struct Running {
+    child: Child,
+    output: Option<thread::JoinHandle<String>>,
+    command: String,
+}
+
+pub fn start(command: &mut Command) -> Running {
+    let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
+    let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    let pipe = child.stdout.take().unwrap();
+    Running {
+        child,
+        output: Some(thread::spawn(|| std::io::read_to_string(pipe).unwrap())),
+        command: format!("{command:?}"),
+    }
+}
+
+impl Running {
+    /// Requires success, and returns what was printed.
+    pub fn finish(mut self) -> String {
+        let status = self.child.wait().unwrap();
+        assert!(status.success(), "{} ended with {status}", self.command);
+        let output = self.output.take().unwrap().join().unwrap();
+        output.replace("\r\n", "\n")
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.child.kill().and_then(|()| self.child.wait());
+    }
+}
+
+pub fn run(command: &mut Command) -> String {
+    start(command).finish()
+}
