@@ -13,7 +13,7 @@ static void bounds_are_checked(const pinlane_arena *arena) {
   INVALID(pinlane_arena_to_dlpack(arena, 1, PINLANE_DTYPE_U8, 1, &all, &view), "5000 bytes");
   INVALID(pinlane_arena_to_dlpack(arena, (size_t)-1, PINLANE_DTYPE_U8, 1, &one, &view), "5000");
   INVALID(pinlane_arena_to_dlpack(arena, 2, PINLANE_DTYPE_F32, 1, &one, &view), "not aligned");
-  INVALID(pinlane_arena_to_dlpack(arena, 0, PINLANE_DTYPE_U8, 2, square, &view), "");
+  INVALID(pinlane_arena_to_dlpack(arena, 0, PINLANE_DTYPE_U8, 2, square, &view), "shape");
 }
 
 static void a_name_lasts_as_long_as_its_creator(const char *name) {

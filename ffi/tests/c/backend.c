@@ -93,7 +93,8 @@ static void a_refusal_falls_back_and_says_why(pair ends) {
 
 int main(int argc, char **argv) {
   pinlane_backend_callbacks callbacks = {
-      sizeof callbacks, "npu:2", &npu, probe, pin, unpin, NULL, has_passed, wait_for, free_fence, release};
+      sizeof callbacks, "npu:2",  &npu,       probe,  pin, unpin, NULL,
+      has_passed,       wait_for, free_fence, release};
   pinlane_receiver_options options = {.size = sizeof options, .pin_memory = 1};
   pinlane_receiver *receiver;
   pinlane_backend *backend;

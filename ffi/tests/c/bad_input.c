@@ -14,7 +14,8 @@ static void a_null_output_loses_no_batch(void) {
   pinlane_event event = {0};
   void *data;
   INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 1, &four, NULL), "`data` is NULL");
-  INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 1, NULL, &data), "`shape` is NULL");
+  INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 1, NULL, &data),
+          "`shape` is NULL");
   INVALID(pinlane_batch_mut_copy(batch, "x", PINLANE_DTYPE_U8, 1, &four, NULL), "`source` is NULL");
   INVALID(pinlane_batch_mut_str(batch, "x", NULL, 1), "`text` is NULL");
   INVALID(pinlane_batch_mut_begin_tagged(batch, "x", NULL), "`tag` is NULL");
@@ -38,7 +39,8 @@ static void numbers_outside_an_enum_are_refused(void) {
   const pinlane_dtype dtypes[] = {-1, PINLANE_DTYPE_COMPLEX128 + 1, 256 + PINLANE_DTYPE_U8};
   for (int i = 0; i < 3; i++) {
     pinlane_batch_mut *batch = start_batch(ends.sender);
-    INVALID(pinlane_batch_mut_tensor(batch, "x", dtypes[i], 1, &four, &data), "not a pinlane_dtype");
+    INVALID(pinlane_batch_mut_tensor(batch, "x", dtypes[i], 1, &four, &data),
+            "not a pinlane_dtype");
     INVALID(pinlane_dtype_describe(dtypes[i], &text, NULL), "not a pinlane_dtype");
   }
   INVALID(pinlane_route_name(5, &text), "5 is not a pinlane_route");
@@ -81,15 +83,16 @@ static void sizes_that_overflow_are_refused(void) {
   pinlane_loader *loader;
   const double weight = 1;
   void *data = &data;
-  INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 2, square, &data), "");
-  INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_F64, 1, square, &data), "");
-  INVALID(pinlane_batch_mut_copy(batch, "x", PINLANE_DTYPE_U8, 1, &negative, "a"), "");
+  INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 2, square, &data), "shape");
+  INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_F64, 1, square, &data), "shape");
+  INVALID(pinlane_batch_mut_copy(batch, "x", PINLANE_DTYPE_U8, 1, &negative, "a"), "shape");
   INVALID(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 65, square, &data), "65 axes");
-  INVALID(pinlane_batch_mut_tensor_on(batch, "x", "cpu", NULL, 1, 1, &four, &gap, &data), "");
+  INVALID(pinlane_batch_mut_tensor_on(batch, "x", "cpu", NULL, 1, 1, &four, &gap, &data),
+          "strides");
   INVALID(pinlane_batch_mut_bytes(batch, "x", "a", HUGE_SIZE), "limit");
   INVALID(pinlane_receiver_send_message(ends.receiver, 1, "a", HUGE_SIZE), "cannot have");
   FAILS(pinlane_batch_mut_tensor(batch, "x", PINLANE_DTYPE_U8, 1, &too_much, &data),
-        PINLANE_OUT_OF_MEMORY, "");
+        PINLANE_OUT_OF_MEMORY, "bytes");
   CHECK(data == &data);
   INVALID(pinlane_loader_processes(NULL, HUGE_SIZE, &loader), "workers");
   options.weights = &weight, options.weight_count = HUGE_SIZE;
@@ -113,7 +116,7 @@ static void a_malformed_dlpack_tensor_is_refused(void) {
   REFUSED(ndim = -1, PINLANE_INVALID_INPUT, "-1 axes");
   REFUSED(shape = NULL, PINLANE_INVALID_INPUT, "null shape");
   REFUSED(shape = &minus, PINLANE_INVALID_INPUT, "negative");
-  REFUSED(shape = &largest, PINLANE_INVALID_INPUT, "");
+  REFUSED(shape = &largest, PINLANE_INVALID_INPUT, "shape");
   REFUSED(strides = &largest, PINLANE_INVALID_INPUT, "overflow");
   REFUSED(data = NULL, PINLANE_INVALID_INPUT, "null data");
   REFUSED(dtype.lanes = 4, PINLANE_UNSUPPORTED, "4 lanes");

@@ -3,7 +3,8 @@
 
 static const char *name;
 
-static pinlane_event next_event(pinlane_receiver *receiver, uint64_t lane, pinlane_event_kind kind) {
+static pinlane_event next_event(pinlane_receiver *receiver, uint64_t lane,
+                                pinlane_event_kind kind) {
   pinlane_event event = PINLANE_INIT(pinlane_event);
   OK(pinlane_receiver_next_event(receiver, lane, PATIENCE, &event));
   CHECK(event.kind == kind && (event.batch != NULL) == (kind == PINLANE_EVENT_BATCH));
@@ -23,7 +24,8 @@ static void every_wait_has_a_deadline(void) {
   FAILS(pinlane_receiver_bind(name, NULL, &second), PINLANE_ALREADY_EXISTS, name);
   FAILS(pinlane_receiver_recv(ends.receiver, A_MOMENT, &batch), PINLANE_TIMEOUT, name);
   FAILS(pinlane_receiver_recv(ends.receiver, -1, &batch), PINLANE_TIMEOUT, name);
-  FAILS(pinlane_sender_recv_message(ends.sender, A_MOMENT, &message, &len), PINLANE_TIMEOUT, "");
+  FAILS(pinlane_sender_recv_message(ends.sender, A_MOMENT, &message, &len), PINLANE_TIMEOUT,
+        "message");
   send_pattern(ends.sender, 100, 1);
   FAILS(pinlane_sender_batch(ends.sender, A_MOMENT, &draft), PINLANE_TIMEOUT, "limit is 1");
   receive_pattern(ends.receiver, 100, 1);

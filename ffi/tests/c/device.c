@@ -1,6 +1,6 @@
 /* Usage: device send CHANNEL host|device
  *        device receive CHANNEL ROUTE DOWNLOADED
- *        device load ROUTE
+ *        device load host|device ROUTE
  *        device probe ROUTE DEVICE_ROUTE
  * Plays a user of the CUDA driver, who works on a stream of their own. */
 #include "check.h"
@@ -13,7 +13,7 @@
 #endif
 
 #define BATCHES 8
-#define LEN 200000
+#define LEN (200 << 10)
 
 /* Every argument is passed as 64 bits, which each of the driver's platforms allows. */
 static void cuda(const char *name, uint64_t a, uint64_t b, uint64_t c, uint64_t d) {
@@ -22,13 +22,13 @@ static void cuda(const char *name, uint64_t a, uint64_t b, uint64_t c, uint64_t 
   memcpy(&call, &address, sizeof call);
   check_at(__FILE__, __LINE__, name, address && call(a, b, c, d) == 0);
 }
-#define CUDA(name, a, b, c, d) cuda(#name, (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d))
+#define CUDA(name, a, b, c, d) \
+  cuda(#name, (uintptr_t)(a), (uintptr_t)(b), (uintptr_t)(c), (uintptr_t)(d))
 
-static void *stream;
-static uint8_t host[LEN];
+static void *context, *stream;
+static uint8_t made[LEN], host[LEN];
 
 static void start_cuda(void) {
-  void *context;
   CUDA(cuInit, 0, 0, 0, 0);
   CUDA(cuDevicePrimaryCtxRetain, &context, 0, 0, 0);
   CUDA(cuCtxSetCurrent, context, 0, 0, 0);
@@ -46,10 +46,13 @@ static void add_on_device(pinlane_batch_mut *batch, size_t seed) {
   DLManagedTensorVersioned source = {.version = {1, 0}};
   const size_t len = LEN;
   void *data;
-  if (seed % 2) OK(pinlane_batch_mut_tensor_on(batch, "x", "cuda:0", stream, PINLANE_DTYPE_U8, 1, &len, NULL, &data));
-  else CUDA(cuMemAlloc_v2, &data, LEN, 0, 0);
-  fill_pattern(host, LEN, seed);
-  CUDA(cuMemcpyHtoDAsync_v2, data, host, LEN, stream);
+  if (seed % 2)
+    OK(pinlane_batch_mut_tensor_on(batch, "x", "cuda:0", stream, PINLANE_DTYPE_U8, 1, &len, NULL,
+                                   &data));
+  else
+    CUDA(cuMemAlloc_v2, &data, LEN, 0, 0);
+  fill_pattern(made, LEN, seed);
+  CUDA(cuMemcpyHtoDAsync_v2, data, made, LEN, stream);
   if (seed % 2) return;
   source.dl_tensor = (DLTensor){data, {kDLCUDA, 0}, 1, {kDLUInt, 8, 1}, &(int64_t){LEN}, NULL, 0};
   OK(pinlane_batch_mut_copy_dlpack(batch, "x", &source, stream));
@@ -90,7 +93,8 @@ static void check_on_device(pinlane_batch *batch, size_t seed, void *on) {
 }
 
 static void receive_all(const char *channel, const char *route, int is_downloaded) {
-  pinlane_receiver_options options = {.size = sizeof options, .expected_lanes = 1, .device = "cuda:0"};
+  pinlane_receiver_options options = {
+      .size = sizeof options, .expected_lanes = 1, .device = "cuda:0"};
   pinlane_stats stats = PINLANE_INIT(pinlane_stats);
   pinlane_receiver *receiver;
   pinlane_batch *batch;
@@ -119,23 +123,25 @@ static void receive_all(const char *channel, const char *route, int is_downloade
 static size_t batch_count(void *instance) { return instance ? BATCHES : 0; }
 
 static pinlane_status fill(void *instance, const size_t *indices, size_t count,
-                           pinlane_batch_mut *batch, const pinlane_context *context) {
-  CHECK(instance == host && count == 1 && context->batch_number == *indices);
-  add_pattern(batch, LEN, *indices);
+                           pinlane_batch_mut *batch, const pinlane_context *place) {
+  CHECK(count == 1 && place->batch_number == *indices);
+  CUDA(cuCtxSetCurrent, context, 0, 0, 0);
+  *(int *)instance ? add_on_device(batch, *indices) : add_pattern(batch, LEN, *indices);
   return PINLANE_OK;
 }
 
-static void load(const char *route) {
+static void load(int is_on_device, const char *route) {
   pinlane_receiver_options receiving = {.size = sizeof receiving, .device = "cuda:0"};
   pinlane_loader_options options = {.size = sizeof options, .receiver_options = &receiving};
-  pinlane_dataset_callbacks callbacks = {.size = sizeof callbacks, .user_data = host, .len = batch_count, .fill = fill};
+  pinlane_dataset_callbacks callbacks = {
+      .size = sizeof callbacks, .user_data = &is_on_device, .len = batch_count, .fill = fill};
   pinlane_dataset *dataset;
   pinlane_loader *loader;
   pinlane_batch *batch;
   char *reason;
   start_cuda();
   OK(pinlane_dataset_new(&callbacks, &dataset));
-  OK(pinlane_loader_threads(&options, 2, dataset, &loader));
+  OK(pinlane_loader_threads(&options, 1, dataset, &loader));
   OK(pinlane_loader_set_stream(loader, stream));
   OK(pinlane_loader_set_fence_stream(loader, 1, stream));
   for (size_t seed = 0; seed < BATCHES; seed++) {
@@ -162,7 +168,8 @@ static void probe(pinlane_bool with_driver, const char *route, const char *devic
     OK(pinlane_probe_get_device(found, 0, &device));
     CHECK(!strcmp(device.device, "cuda:0") && *device.name && *device.uuid && device.memory > 0);
     CHECK(device.registration == (info.route == PINLANE_ROUTE_PINNED));
-    CHECK(device.ipc == (info.device_route == PINLANE_ROUTE_IPC) && (!device.ipc_obstacle) == device.ipc);
+    CHECK(device.ipc == (info.device_route == PINLANE_ROUTE_IPC) &&
+          (!device.ipc_obstacle) == device.ipc);
   }
   FAILS(pinlane_probe_get_device(found, 1, &device), PINLANE_NOT_FOUND, "no device 1");
   pinlane_probe_free(found);
@@ -170,10 +177,14 @@ static void probe(pinlane_bool with_driver, const char *route, const char *devic
 
 int main(int argc, char **argv) {
   CHECK(argc > 2);
-  if (!strcmp(argv[1], "send")) send_all(argv[2], !strcmp(argv[3], "device"));
-  else if (!strcmp(argv[1], "receive")) receive_all(argv[2], argv[3], atoi(argv[4]));
-  else if (!strcmp(argv[1], "load")) load(argv[2]);
-  else probe(0, NULL, NULL), probe(1, argv[2], argv[3]);
+  if (!strcmp(argv[1], "send"))
+    send_all(argv[2], !strcmp(argv[3], "device"));
+  else if (!strcmp(argv[1], "receive"))
+    receive_all(argv[2], argv[3], atoi(argv[4]));
+  else if (!strcmp(argv[1], "load"))
+    load(!strcmp(argv[2], "device"), argv[3]);
+  else
+    probe(0, NULL, NULL), probe(1, argv[2], argv[3]);
   if (stream) CUDA(cuStreamDestroy_v2, stream, 0, 0, 0);
   return 0;
 }

@@ -1,4 +1,5 @@
-/* Usage: loader_threads FILE.npy. Callbacks and options. The file holds 6 x 5 bytes of pattern 1. */
+/* Usage: loader_threads FILE.npy. Callbacks and options. The file holds 6 x 5 bytes of pattern 1.
+ */
 #include "datasets.h"
 
 static pinlane_status try_start(pinlane_loader_options options, size_t workers, recipe *how,
@@ -65,9 +66,11 @@ static void options_choose_the_samples(void) {
   CHECK(rank == 2 && world_size == 3 && local_rank == 1);
   tally seen = first_epoch((pinlane_loader_options){.rank = 2, .world_size = 3});
   CHECK(seen.count == 13 && seen.indices[0] == 2 && seen.indices[1] == 5);
-  CHECK(first_epoch((pinlane_loader_options){.rank = 2, .world_size = 3, .pad_shards = 1}).count == 14);
+  CHECK(first_epoch((pinlane_loader_options){.rank = 2, .world_size = 3, .pad_shards = 1}).count ==
+        14);
   CHECK(first_epoch((pinlane_loader_options){.batch_size = 7, .drop_last = 1}).count == 35);
-  seen = first_epoch((pinlane_loader_options){.weights = weights, .weight_count = SAMPLES, .draws = 3});
+  seen = first_epoch(
+      (pinlane_loader_options){.weights = weights, .weight_count = SAMPLES, .draws = 3});
   CHECK(seen.count == 3 && seen.indices[0] == 9 && seen.indices[2] == 9);
   seen = first_epoch((pinlane_loader_options){.out_of_order = 1, .prefetch = 5});
   CHECK(has_each_sample_once(&seen));

@@ -76,7 +76,8 @@ static void print_items(const pinlane_value *value, const char *kind) {
   cout << ')';
 }
 
-template <class T> static T read(pinlane_status (*as)(const pinlane_value *, T *), const pinlane_value *value) {
+template <class T>
+static T read(pinlane_status (*as)(const pinlane_value *, T *), const pinlane_value *value) {
   T result;
   OK(as(value, &result));
   return result;

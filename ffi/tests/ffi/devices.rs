@@ -31,7 +31,7 @@ fn transfer(profile: Profile, made_on: &str, route: &str, is_downloaded: bool) -
     (uploads.sum(), report.calls("cuIpcOpenMemHandle"))
 }
 
-const SENT_BYTES: u64 = 8 * 200_000;
+const SENT_BYTES: u64 = 8 * (200 << 10);
 
 #[test]
 #[ignore = "run scripts/test-ffi"]
@@ -68,9 +68,11 @@ fn device_tensors_fall_back_to_host_transfer() {
 #[test]
 #[ignore = "run scripts/test-ffi"]
 fn a_c_loader_delivers_on_the_caller_s_stream() {
-    let machine = Simulator::new(Profile::Discrete);
-    run(&mut device(&machine, &["load", "pinned"]));
-    machine.report().assert_clean();
+    for (made_on, route) in [("host", "pinned"), ("device", "ipc")] {
+        let machine = Simulator::new(Profile::Discrete);
+        run(&mut device(&machine, &["load", made_on, route]));
+        machine.report().assert_clean();
+    }
 }
 
 #[test]

@@ -77,6 +77,8 @@ pub fn build(path: impl AsRef<Path>) -> PathBuf {
         }
         if cfg!(unix) {
             command.arg(format!("-Wl,-rpath,{}", installed("lib").display()));
+        } else if !scratch("pinlane.dll").exists() {
+            fs::copy(installed("bin/pinlane.dll"), scratch("pinlane.dll")).unwrap();
         }
         run(&mut command);
         built.insert(program.clone());
