@@ -3,16 +3,17 @@
 use std::error::Error as _;
 use std::ffi::CStr;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
 use libloading::Library;
 
 /// Opens a library for good: drivers start threads and do not survive being unloaded.
-pub fn open(name: &str) -> Result<&'static Library, String> {
+pub fn open(name: &str) -> Result<ManuallyDrop<Library>, String> {
     // SAFETY: NVIDIA's libraries ask nothing of the process that loads them.
     match unsafe { Library::new(name) } {
-        Ok(library) => Ok(Box::leak(Box::new(library))),
+        Ok(library) => Ok(ManuallyDrop::new(library)),
         Err(error) => {
             let cause = error.source().unwrap_or(&error).to_string();
             let cause = cause.strip_prefix(&format!("{name}: ")).unwrap_or(&cause);
