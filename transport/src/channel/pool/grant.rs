@@ -92,15 +92,14 @@ impl Pool {
         }
 
         let demand = self.demand(&ask);
-        let system_room = self.system_room(waiting)?;
-        let room = budget.room().min(system_room);
-        let has_room = demand.least() <= room;
-        if (!has_room || self.is_roomy_enough(&demand))
+        if self.is_roomy_enough(&demand)
             && let Some(spare) = self.take_spare(&ask, None)
         {
             return Ok(Some(spare));
         }
-        if has_room {
+        let system_room = self.system_room(waiting)?;
+        let room = budget.room().min(system_room);
+        if demand.least() <= room {
             self.free_outgrown(&ask);
             let fits = demand.preferred() <= room && waiting.device_full.is_none();
             let len = if fits {
@@ -109,6 +108,9 @@ impl Pool {
                 demand.least()
             };
             return self.create(borrower, waiting, len);
+        }
+        if let Some(spare) = self.take_spare(&ask, None) {
+            return Ok(Some(spare));
         }
         if self.free_empty(ask.class.is_device()) || self.helper.is_busy() {
             return Ok(None);
@@ -173,6 +175,10 @@ impl Pool {
             if entry.is_on_offer() || !entry.arena.ledger().is_empty() {
                 in_use += entry.arena.len;
             }
+        }
+        // A consumer that is between two batches is about to hold one.
+        if self.shared.account_of(demand.class).held_by_consumer() < demand.bytes {
+            in_use += demand.least();
         }
         self.peak_demand = self.peak_demand.max(in_use);
         total > self.peak_demand + self.peak_demand / 4
