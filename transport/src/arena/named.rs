@@ -195,7 +195,7 @@ impl Arena {
                 "{len} bytes at offset {offset} lie outside arena {name:?} of {size} bytes"
             );
         }
-        if offset % align != 0 {
+        if !offset.is_multiple_of(align) {
             bail!(
                 InvalidInput,
                 "an atomic of {len} bytes cannot lie at offset {offset}, which is no multiple of {align}"

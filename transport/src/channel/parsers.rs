@@ -13,14 +13,16 @@ pub fn parse_manifest<T: Leaf>(
     bytes: &[u8],
     mut leaf: impl FnMut(Layout, Option<(u64, u64)>) -> T,
 ) -> Result<Value<T>> {
-    let (header, tree) = manifest::split(bytes)?;
-    manifest::decode_tree(&header, tree, |layout, place| {
+    let (mut header, mut root) = (manifest::Header::default(), Value::None);
+    let tree = manifest::split(bytes, &mut header)?;
+    manifest::decode_tree(&header, tree, &mut root, |layout, place| {
         let place = match place {
             Place::Empty { .. } => None,
             Place::Block { index, offset } => Some((offset, header.blocks[index as usize].len)),
         };
         Ok(leaf(layout, place))
-    })
+    })?;
+    Ok(root)
 }
 
 /// Reads what a sender writes to a link, `piece` bytes at a time, and describes each message.

@@ -118,6 +118,9 @@ impl Waiter {
 /// One end of a channel, as far as waiting goes.
 pub(super) trait Sleeper {
     fn waiter(&mut self) -> &mut Waiter;
+    fn spins(&self) -> bool {
+        true
+    }
     /// Tells the peers whether they must wake us.
     fn set_asleep(&mut self, asleep: bool);
     fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken>;
@@ -135,7 +138,7 @@ pub(super) fn keep_trying<S: Sleeper, T>(
     let started = Instant::now();
     let waiter = sleeper.waiter();
     let spin = waiter.fixed_spin.unwrap_or(waiter.spin);
-    while started.elapsed() < spin {
+    while sleeper.spins() && started.elapsed() < spin {
         for _ in 0..8 {
             std::hint::spin_loop();
             if let Some(done) = attempt(sleeper)? {

@@ -11,7 +11,7 @@ use crate::{
 /// Every block, and every tensor in it, starts at a multiple of this.
 const ALIGNMENT: u64 = 64;
 
-/// Builds the tree in `tree`, asking `leaf` for each tensor.
+/// Builds the tree in `tree` at `root`, asking `leaf` for each tensor. An error may leave a part of it.
 ///
 /// `leaf` sees only aligned places that lie inside their block, and [`Place::Empty`] exactly for
 /// layouts without bytes. Its errors keep their kind; all others are protocol errors.
@@ -19,8 +19,9 @@ const ALIGNMENT: u64 = 64;
 pub(crate) fn decode_tree<T: Leaf>(
     header: &Header,
     tree: &[u8],
+    root: &mut Value<T>,
     leaf: impl FnMut(Layout, Place) -> Result<T>,
-) -> Result<Value<T>> {
+) -> Result<()> {
     let mut decoder = Decoder {
         header,
         reader: Reader::new(tree),
@@ -28,10 +29,8 @@ pub(crate) fn decode_tree<T: Leaf>(
         leaf,
         tally: Tally::ROOT,
     };
-    let mut root = Value::None;
-    decoder.value(&mut root)?;
-    decoder.reader.finish()?;
-    Ok(root)
+    decoder.value(root)?;
+    decoder.reader.finish()
 }
 
 struct Decoder<'a, F> {
@@ -51,6 +50,7 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
             tag::TUPLE => self.items().map(|items| *slot = Value::Tuple(items)),
             tag::MAP => self.map().map(|map| *slot = Value::Map(map)),
             tag::TAGGED => self.tagged(slot),
+            tag::TENSOR => self.tensor().map(|tensor| *slot = Value::Tensor(tensor)),
             tag => self.childless(tag, slot),
         }
     }
@@ -115,7 +115,6 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
             tag::FLOAT => Value::Float(f64::from_bits(self.reader.u64()?)),
             tag::STR => Value::Str(self.reader.str()?.to_owned()),
             tag::BYTES => Value::Bytes(self.reader.bytes()?.to_vec()),
-            tag::TENSOR => Value::Tensor(self.tensor()?),
             tag::NESTED | tag::EMBEDDING => self.ragged(tag)?.into(),
             _ => bail!(Protocol, "a manifest holds a value of unknown kind {tag}"),
         };

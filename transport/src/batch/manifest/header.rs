@@ -70,9 +70,9 @@ pub(crate) fn finish(header: &Header, out: &mut Vec<u8>) -> Result<()> {
     check_size(out.len())
 }
 
-/// Reads a manifest's header, and returns it with the bytes of the tree.
+/// Reads the header over `header`, whose room is reused, and returns the tree.
 #[inline]
-pub(crate) fn split(bytes: &[u8]) -> Result<(Header, &[u8])> {
+pub(crate) fn split<'a>(bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]> {
     check_size(bytes.len()).map_err(blame_peer)?;
     let parts = bytes.split_last_chunk().and_then(|(body, len)| {
         let tree_len = body.len().checked_sub(u32::from_le_bytes(*len) as usize)?;
@@ -87,15 +87,14 @@ pub(crate) fn split(bytes: &[u8]) -> Result<(Header, &[u8])> {
     };
 
     let mut reader = Reader::new(trailer);
-    let mut header = Header {
-        ticket: reader.varint()?,
-        ..Header::default()
-    };
+    header.ticket = reader.varint()?;
+    header.devices.clear();
+    header.blocks.clear();
     for _ in 0..reader.count(size_of::<[u8; 16]>())? {
         header.devices.push(reader.pod()?);
     }
     let blocks = reader.count(4)?;
-    header.blocks.reserve_exact(blocks);
+    header.blocks.reserve(blocks);
     for _ in 0..blocks {
         let (slot, origin) = (reader.varint_as()?, reader.varint_as()?);
         let (offset, len) = (reader.varint()?, reader.varint()?);
@@ -113,10 +112,11 @@ pub(crate) fn split(bytes: &[u8]) -> Result<(Header, &[u8])> {
             len,
         });
     }
+    header.note.clear();
     match reader.str()? {
         "" => {}
-        note => header.note = note.to_owned(),
+        note => header.note.push_str(note),
     }
     reader.finish()?;
-    Ok((header, tree))
+    Ok(tree)
 }

@@ -1,6 +1,6 @@
 use proptest::{collection::vec, prelude::*, sample::Index};
 
-use super::{BlockRef, Header, Place, decode_tree, encode_tree, finish, split, tag};
+use super::{BlockRef, Header, Place, encode_tree, finish, tag};
 use crate::{
     DType, ErrorKind, Layout, Leaf, Map, Ragged, Result, Value,
     batch::{
@@ -172,6 +172,20 @@ proptest! {
             }
         }
     }
+}
+
+fn split(bytes: &[u8]) -> Result<(Header, &[u8])> {
+    let mut header = Header::default();
+    super::split(bytes, &mut header).map(|tree| (header, tree))
+}
+
+fn decode_tree<T: crate::Leaf>(
+    header: &Header,
+    tree: &[u8],
+    leaf: impl FnMut(Layout, Place) -> Result<T>,
+) -> Result<Value<T>> {
+    let mut root = Value::None;
+    super::decode_tree(header, tree, &mut root, leaf).map(|()| root)
 }
 
 #[test]

@@ -17,7 +17,9 @@ pub(super) mod reason {
     pub const ROOM_IN_FLIGHT: u32 = 1;
     pub const MEMORY: u32 = 2;
     pub const MESSAGE: u32 = 4;
-    pub const ANY: u32 = 7;
+    /// Half the batches that may be in flight have been received, since the last time.
+    pub const MUCH_ROOM: u32 = 8;
+    pub const ANY: u32 = 15;
 }
 
 impl From<ring::Corrupt> for crate::Error {

@@ -136,7 +136,7 @@ impl PooledArena {
         let inside = offset
             .checked_add(len)
             .is_some_and(|end| end <= arena.len as u64);
-        if !inside || len == 0 || (offset | len) % SMALL_ALIGN as u64 != 0 {
+        if !inside || len == 0 || !(offset | len).is_multiple_of(SMALL_ALIGN as u64) {
             bail!(
                 Protocol,
                 "a manifest names {len} bytes at offset {offset}, which is no block of an arena of {} bytes",

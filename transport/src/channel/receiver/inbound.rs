@@ -18,8 +18,10 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 pub(super) struct Inbound {
     pub lane: Arc<Lane>,
     /// Batches read early, so that their upload could start.
-    pub ahead: VecDeque<Arrival>,
+    pub ahead: VecDeque<Box<Arrival>>,
     consumer: Consumer,
+    /// The deliveries since the last that counted as much room.
+    streak: usize,
     /// Nothing more is read from the ring.
     is_broken: bool,
 }
@@ -30,6 +32,7 @@ impl Inbound {
             lane,
             ahead: VecDeque::new(),
             consumer: Consumer::default(),
+            streak: 0,
             is_broken: false,
         }
     }
@@ -43,6 +46,11 @@ impl Inbound {
         !self.is_broken && !self.consumer.is_empty(self.lane.page.batch_ring())
     }
 
+    #[inline]
+    pub(super) fn has_batch(&self) -> bool {
+        !self.ahead.is_empty() || self.ring_has_batch()
+    }
+
     /// Whether nothing more will come.
     #[inline]
     pub(super) fn is_over(&self) -> bool {
@@ -52,41 +60,39 @@ impl Inbound {
             && !self.ring_has_batch()
     }
 
-    /// The next batch on the ring, with its manifest in `buffer`'s allocation.
+    /// The next batch on the ring, in `spare` if there is one.
     #[inline]
-    pub(super) fn read(&mut self, buffer: &mut Vec<u8>) -> Option<Arrival> {
+    pub(super) fn read(&mut self, spare: &mut Option<Box<Arrival>>) -> Option<Box<Arrival>> {
         if !self.ring_has_batch() {
             return None;
         }
-        self.try_read(std::mem::take(buffer))
-            .unwrap_or_else(|error| {
+        let mut arrival = spare.take().unwrap_or_default();
+        match self.read_into(&mut arrival) {
+            Ok(found) => found.then_some(arrival),
+            Err(error) => {
                 self.fail(error);
                 None
-            })
+            }
+        }
     }
 
     #[inline]
-    fn try_read(&mut self, mut bytes: Vec<u8>) -> Result<Option<Arrival>> {
+    fn read_into(&mut self, arrival: &mut Arrival) -> Result<bool> {
+        let bytes = &mut arrival.manifest;
         bytes.clear();
-        let Some(is_spill) = self.consumer.pop(self.lane.page.batch_ring(), &mut bytes)? else {
-            return Ok(None);
+        let Some(is_spill) = self.consumer.pop(self.lane.page.batch_ring(), bytes)? else {
+            return Ok(false);
         };
         Step::ManifestRead.reached();
         if is_spill {
-            bytes = self.read_spill(&bytes)?;
+            *bytes = self.read_spill(bytes)?;
         }
-        let (header, tree) = manifest::split(&bytes)?;
-        let tree_len = tree.len();
-        let mut blocks = smallvec::SmallVec::with_capacity(header.blocks.len());
-        for block in &header.blocks {
-            blocks.push(PooledArena::accept(
-                &self.lane,
-                block.slot,
-                block.offset,
-                block.len,
-            )?);
+        arrival.tree_len = manifest::split(bytes, &mut arrival.header)?.len();
+        for block in &arrival.header.blocks {
+            let block = PooledArena::accept(&self.lane, block.slot, block.offset, block.len)?;
+            arrival.blocks.push(block);
         }
-        Ok(Some(Arrival::new(bytes, tree_len, header, blocks)))
+        Ok(true)
     }
 
     /// Copies a long manifest out of shared memory, where it could change under the validator.
@@ -116,20 +122,30 @@ impl Inbound {
 
     /// Counts a batch as received, which makes room for another in flight.
     #[inline]
-    pub(super) fn count_delivery(&self) {
+    pub(super) fn count_delivery(&mut self, in_flight: usize) {
         let lane = &self.lane;
         let delivered = lane.delivered.load(Relaxed) + 1;
         lane.delivered.store(delivered, Relaxed);
         lane.page.delivered.batches.store(delivered, Release);
         Step::Delivered.reached();
-        lane.wake_sender(reason::ROOM_IN_FLIGHT);
+        self.streak = if 2 * self.streak >= in_flight {
+            0
+        } else {
+            self.streak + 1
+        };
+        let much = if self.streak == 0 {
+            reason::MUCH_ROOM
+        } else {
+            0
+        };
+        lane.wake_sender(reason::ROOM_IN_FLIGHT | much);
     }
 
     /// Takes over and releases what is on the ring, so that the arenas can be shown to be empty.
     pub(super) fn discard_ring(&mut self) {
         // Bounded, in case the sender goes on posting.
         for _ in 0..1 << 13 {
-            if self.read(&mut Vec::new()).is_none() {
+            if self.read(&mut None).is_none() {
                 break;
             }
         }

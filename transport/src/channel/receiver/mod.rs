@@ -7,14 +7,14 @@ use super::lane::protocol::{Terms, tag};
 use super::lane::reason;
 use super::pool::{Pool, Shared};
 use super::service::Service;
-use super::upload::Devices;
+use super::upload::{Arrival, Devices};
 use super::wait::{Interrupter, Wait, Waiter};
 use super::{Batch, Event, LaneId, LaneInfo, ReceiverOptions, Stats};
 use crate::device::{Device, Stream};
 use crate::error::{Error, Result, bail, error};
 use crate::os::{self, Exposed, Listener, Origin, names};
 use inbound::Inbound;
-use polling::From;
+use polling::{Found, From};
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
@@ -40,7 +40,10 @@ pub struct Receiver {
     expected: Option<usize>,
     ended: usize,
     devices: Devices,
-    manifest: Vec<u8>,
+    in_flight: usize,
+    spare: Option<Box<Arrival>>,
+    /// Where a batch is put together, to be moved only once. It is empty between calls.
+    taken: Batch,
     waiter: Waiter,
     /// Whether user code has the descriptor.
     polled: AtomicBool,
@@ -84,7 +87,9 @@ impl ReceiverOptions {
             expected: self.expected_lanes,
             ended: 0,
             devices,
-            manifest: Vec::new(),
+            in_flight: self.in_flight,
+            spare: None,
+            taken: Batch::local(crate::Value::None, 0),
             waiter,
             polled: false.into(),
             stats: Stats::default(),
@@ -120,45 +125,66 @@ impl Receiver {
     /// As [`recv`](Self::recv), but only if a batch is there.
     #[inline]
     pub fn try_recv(&mut self) -> Result<Option<Batch>> {
-        self.next_batch(Wait::Never)
+        Ok(self.next_batch(Wait::Never)?.then(|| self.hand_out()))
     }
 
     /// As [`recv`](Self::recv), waiting no longer than `wait`.
     #[inline]
     pub fn recv_within(&mut self, wait: impl Into<Wait>) -> Result<Batch> {
-        self.next_batch(wait.into())?.ok_or_else(|| self.timeout())
+        match self.next_batch(wait.into())? {
+            true => Ok(self.hand_out()),
+            false => Err(self.timeout()),
+        }
     }
 
     #[inline]
-    fn next_batch(&mut self, wait: Wait) -> Result<Option<Batch>> {
+    fn next_batch(&mut self, wait: Wait) -> Result<bool> {
         loop {
             match self.next(From::Any, wait)? {
-                None => return Ok(None),
-                Some(Event::Batch(batch)) => return Ok(Some(batch)),
-                Some(Event::Lost(_, error)) => return Err(error),
-                Some(Event::Joined(_) | Event::Ended(_)) => {}
+                None => return Ok(false),
+                Some(Found::Batch) => return Ok(true),
+                Some(Found::Change(change)) => {
+                    if let Event::Lost(_, error) = *change {
+                        return Err(error);
+                    }
+                }
             }
+        }
+    }
+
+    #[inline]
+    fn hand_out(&mut self) -> Batch {
+        let value = std::mem::take(&mut self.taken.value);
+        Batch {
+            value,
+            ..self.taken
+        }
+    }
+
+    #[inline]
+    fn event(&mut self, from: From, wait: Wait) -> Result<Event> {
+        match self.next(from, wait)? {
+            Some(Found::Batch) => Ok(Event::Batch(self.hand_out())),
+            Some(Found::Change(change)) => Ok(*change),
+            None => Err(self.timeout()),
         }
     }
 
     /// The next batch, or the next coming or going of a sender.
     pub fn next_event(&mut self, wait: impl Into<Wait>) -> Result<Event> {
-        self.next(From::Any, wait.into())?
-            .ok_or_else(|| self.timeout())
+        self.event(From::Any, wait.into())
     }
 
     /// As [`next_event`](Self::next_event), but the batches of other lanes stay in flight. At a memory
     /// limit this lane goes first.
     pub fn next_event_from(&mut self, lane: LaneId, wait: impl Into<Wait>) -> Result<Event> {
-        self.next(From::Lane(lane), wait.into())?
-            .ok_or_else(|| self.timeout())
+        self.event(From::Lane(lane), wait.into())
     }
 
     /// As [`next_event`](Self::next_event), but never a batch.
     #[doc(hidden)]
     pub fn next_change(&mut self, wait: impl Into<Wait>) -> Result<Event> {
-        self.next(From::None, wait.into())?
-            .ok_or_else(|| self.timeout())
+        self.event(From::None, wait.into())
     }
 
     #[cold]

@@ -2,11 +2,12 @@
 
 use super::Receiver;
 use super::inbound::Inbound;
+use crate::batch::Value;
 use crate::channel::lane::reason;
 use crate::channel::pool::{ANY_LANE, NO_LANE};
-use crate::channel::upload::{Arrival, Need};
+use crate::channel::upload::Need;
 use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
-use crate::channel::{Batch, Event, LaneId};
+use crate::channel::{Event, LaneId};
 use crate::error::{Result, bail};
 use crate::os::Woken;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -28,15 +29,22 @@ pub(super) enum From {
     None,
 }
 
+/// An event in a form that is cheap to pass along.
+pub(super) enum Found {
+    /// It lies in [`Receiver::taken`].
+    Batch,
+    Change(Box<Event>),
+}
+
 impl Receiver {
     #[inline]
-    pub(super) fn next(&mut self, from: From, wait: Wait) -> Result<Option<Event>> {
+    pub(super) fn next(&mut self, from: From, wait: Wait) -> Result<Option<Found>> {
         self.origin.check()?;
         let outcome = match self.poll(from) {
             Ok(None) => self.wait_for(from, wait),
             outcome => outcome,
         };
-        if matches!(outcome, Ok(Some(Event::Batch(_)))) {
+        if matches!(outcome, Ok(Some(Found::Batch))) {
             let awaited = if from == From::Any { ANY_LANE } else { NO_LANE };
             self.shared.awaited.store(awaited, Relaxed);
         }
@@ -46,7 +54,7 @@ impl Receiver {
         outcome
     }
 
-    fn wait_for(&mut self, from: From, wait: Wait) -> Result<Option<Event>> {
+    fn wait_for(&mut self, from: From, wait: Wait) -> Result<Option<Found>> {
         let awaited = match from {
             From::Any => Some(ANY_LANE),
             From::Lane(lane) if self.find(lane).is_none() => bail!(NotFound, "{lane} is not open"),
@@ -70,25 +78,26 @@ impl Receiver {
 
     /// Never waits.
     #[inline]
-    fn poll(&mut self, from: From) -> Result<Option<Event>> {
+    fn poll(&mut self, from: From) -> Result<Option<Found>> {
         if self.shared.has_new_lanes() {
             self.admit_lanes();
         }
         if let Some(lane) = self.joined.pop_front() {
-            return Ok(Some(Event::Joined(lane)));
+            return Ok(Some(Found::Change(Box::new(Event::Joined(lane)))));
         }
         self.devices.advance_fences()?;
         let mut event = None;
         // Each turn starts after the lane that had the last, so that none starves the others.
         for index in (self.turn..self.lanes.len()).chain(0..self.turn.min(self.lanes.len())) {
             let is_wanted = from == From::Any || from == From::Lane(self.lanes[index].id());
-            if is_wanted && let Some(batch) = self.take_batch(index)? {
+            if is_wanted && self.lanes[index].has_batch() && self.take_batch(index)? {
                 self.turn = index + 1;
-                event = Some(Event::Batch(batch));
+                event = Some(Found::Batch);
                 break;
             }
             if self.lanes[index].is_over() {
-                return Ok(Some(self.remove_lane(index).last_event()));
+                let end = self.remove_lane(index).last_event();
+                return Ok(Some(Found::Change(Box::new(end))));
             }
         }
         if self.devices.uploads() {
@@ -135,47 +144,45 @@ impl Receiver {
     }
 
     #[inline]
-    fn take_batch(&mut self, index: usize) -> Result<Option<Batch>> {
+    fn take_batch(&mut self, index: usize) -> Result<bool> {
         let inbound = &mut self.lanes[index];
         let Some(mut arrival) = inbound
             .ahead
             .pop_front()
-            .or_else(|| inbound.read(&mut self.manifest))
+            .or_else(|| inbound.read(&mut self.spare))
         else {
-            return Ok(None);
+            return Ok(false);
         };
         if self.devices.has_work_for(&arrival) {
             let later = self.lanes.iter().flat_map(|lane| &lane.ahead);
-            let ready = self
-                .devices
-                .make_ready(&mut arrival, later.map(Arrival::uploaded_bytes).sum());
+            let ready = self.devices.make_ready(
+                &mut arrival,
+                later.map(|later| later.uploaded_bytes()).sum(),
+            );
             if !matches!(ready, Ok(true)) {
                 arrival.set_read_ahead(true, &self.shared);
                 self.lanes[index].ahead.push_front(arrival);
-                return ready.map(|_| None);
+                return ready;
             }
         }
         arrival.set_read_ahead(false, &self.shared);
         let inbound = &mut self.lanes[index];
-        let opened = self.devices.open(&mut arrival, inbound.id());
+        if let Err(error) = self.devices.open(&mut arrival, &mut self.taken) {
+            self.taken.value = Value::None;
+            inbound.fail(error);
+            for mut later in inbound.ahead.drain(..) {
+                later.set_read_ahead(false, &self.shared);
+            }
+            return Ok(false);
+        }
+        self.taken.lane = inbound.id();
+        inbound.count_delivery(self.in_flight);
+        self.stats.count(&self.taken);
+        self.shared.batches.store(self.stats.batches, Relaxed);
         if arrival.manifest.capacity() <= KEPT_CAPACITY {
-            self.manifest = std::mem::take(&mut arrival.manifest);
+            self.spare = Some(arrival);
         }
-        match opened {
-            Ok(batch) => {
-                inbound.count_delivery();
-                self.stats.count(&batch);
-                self.shared.batches.store(self.stats.batches, Relaxed);
-                Ok(Some(batch))
-            }
-            Err(error) => {
-                inbound.fail(error);
-                for mut later in inbound.ahead.drain(..) {
-                    later.set_read_ahead(false, &self.shared);
-                }
-                Ok(None)
-            }
-        }
+        Ok(true)
     }
 
     /// Starts the uploads of the batches that are likely to be received next.
@@ -184,7 +191,7 @@ impl Receiver {
         let lanes = self.lanes.len();
         for (index, inbound) in self.lanes.iter_mut().enumerate() {
             while inbound.ahead.len() < AHEAD_PER_LANE
-                && let Some(mut arrival) = inbound.read(&mut self.manifest)
+                && let Some(mut arrival) = inbound.read(&mut self.spare)
             {
                 arrival.set_read_ahead(true, &self.shared);
                 inbound.ahead.push_back(arrival);
@@ -226,9 +233,7 @@ impl Receiver {
             self.shared.wants_reminder.store(true, SeqCst);
             self.shared.service_bell.ring();
         }
-        let has_event = |lane: &Inbound| {
-            !is_held_up(lane) && (lane.ring_has_batch() || !lane.ahead.is_empty() || lane.is_over())
-        };
+        let has_event = |lane: &Inbound| !is_held_up(lane) && (lane.has_batch() || lane.is_over());
         if self.shared.has_new_lanes()
             || !self.joined.is_empty()
             || self.shared.gate.needs_fence()

@@ -28,6 +28,25 @@ impl Sender {
     #[inline]
     pub(super) fn allocate(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<Block> {
         let len = bytes.next_multiple_of(class.align());
+        self.origin.check()?;
+        self.line.check_open()?;
+        // The releases are read after each send, where they delay no batch.
+        if self.asking.is_none()
+            && let Some(block) = self.loans.allocate(class, len)
+        {
+            return Ok(block);
+        }
+        self.allocate_slowly(class, bytes, len, wait)
+    }
+
+    #[inline(never)]
+    fn allocate_slowly(
+        &mut self,
+        class: Class,
+        bytes: usize,
+        len: usize,
+        wait: Wait,
+    ) -> Result<Block> {
         if let Some(asking) = &self.asking
             && asking.last_tried.elapsed() > REFUSAL_LIFE
         {
@@ -146,11 +165,10 @@ impl Sender {
         let on_host = |segment: Segment, reserved: bool| -> Result<Memory> {
             Step::ArenaOpened.reached();
             let mapping = segment.map()?;
-            if !reserved {
+            if !reserved && let Err(error) = segment.reserve() {
                 // SAFETY: the arena is new. What it got must be free again before the next try.
-                segment
-                    .reserve()
-                    .inspect_err(|_| unsafe { mapping.discard(0..mapping.len()) })?;
+                unsafe { mapping.discard(0..mapping.len()) };
+                return Err(error);
             }
             mapping.prefault(0..mapping.len());
             Ok(Memory::Host(mapping))

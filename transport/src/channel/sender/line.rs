@@ -85,6 +85,12 @@ impl Line {
         )
     }
 
+    /// Whether an eighth of the batches that may be in flight are not.
+    pub(super) fn has_much_room(&mut self) -> bool {
+        self.delivered = self.page.delivered.batches.load(Acquire);
+        self.posted.saturating_sub(self.delivered) <= self.terms.in_flight / 8 * 7
+    }
+
     /// Publishes a batch, after [`has_room`](Self::has_room).
     #[inline]
     pub(super) fn post(&mut self, frame: &[u8], is_spill: bool) -> Result<()> {

@@ -49,6 +49,8 @@ pub struct Sender {
     /// The part of a message on the return ring that has been read.
     incoming: Vec<u8>,
     manifest: Vec<u8>,
+    /// What has been sent since the return ring was last read.
+    unread_bytes: usize,
     waiter: Waiter,
     waiting_for: u32,
     /// Whether user code has the descriptor.
@@ -76,6 +78,7 @@ impl Sender {
             messages: VecDeque::new(),
             incoming: Vec::new(),
             manifest: Vec::new(),
+            unread_bytes: 0,
             waiter,
             waiting_for: 0,
             polled: false.into(),
@@ -152,6 +155,7 @@ impl Sender {
         if self.line.has_room()? {
             return Ok(true);
         }
+        self.wait_for_much_room(wait)?;
         let attempt = |sender: &mut Self| Ok(sender.line.has_room()?.then_some(()));
         Ok(self
             .wait_for(reason::ROOM_IN_FLIGHT, wait, attempt)?

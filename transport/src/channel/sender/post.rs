@@ -13,6 +13,9 @@ use std::sync::Arc;
 /// A manifest buffer that has grown past this is not kept for the next batch.
 const KEPT_CAPACITY: usize = 1 << 20;
 
+/// The return ring is read after this many bytes or 16 batches, since each look is a cache miss.
+const READ_RETURNS_EVERY: usize = 64 << 10;
+
 /// What a walk over a batch has found.
 #[derive(Default)]
 struct Survey {
@@ -33,11 +36,12 @@ impl Sender {
         ticket: u64,
         wait: Wait,
     ) -> Result<()> {
-        let mut bytes = std::mem::take(&mut self.manifest);
-        let mut survey = self.describe(value, &mut bytes)?;
+        let (mut bytes, mut survey) = (std::mem::take(&mut self.manifest), Survey::default());
+        self.describe(value, &mut bytes, &mut survey)?;
         if survey.has_strays {
             self.fetch_strays(value, wait)?;
-            survey = self.describe(value, &mut bytes)?;
+            survey = Survey::default();
+            self.describe(value, &mut bytes, &mut survey)?;
         }
         // The receiver uses device tensors at once, with no event between the processes.
         for (gpu, stream) in &survey.streams {
@@ -53,20 +57,30 @@ impl Sender {
         if bytes.capacity() <= KEPT_CAPACITY {
             self.manifest = bytes;
         }
-        std::mem::take(value).try_for_each_tensor_mut(|tensor| {
+        value.try_for_each_tensor_mut(|tensor| {
             if let Some(block) = tensor.take_block() {
+                self.unread_bytes += block.span().len;
                 self.loans.hand_over(block);
             }
             Ok(())
-        })
+        })?;
+        *value = Value::None;
+        self.unread_bytes += READ_RETURNS_EVERY / 16;
+        if self.unread_bytes >= READ_RETURNS_EVERY {
+            self.catch_up();
+        }
+        Ok(())
     }
 
     #[inline]
-    fn describe(&self, value: &Value<TensorMut>, bytes: &mut Vec<u8>) -> Result<Survey> {
-        let mut survey = Survey::default();
+    fn describe(
+        &self,
+        value: &Value<TensorMut>,
+        bytes: &mut Vec<u8>,
+        survey: &mut Survey,
+    ) -> Result<()> {
         bytes.clear();
-        manifest::encode_tree(value, bytes, |tensor| Ok(self.place(tensor, &mut survey)))?;
-        Ok(survey)
+        manifest::encode_tree(value, bytes, |tensor| Ok(self.place(tensor, survey)))
     }
 
     #[inline]

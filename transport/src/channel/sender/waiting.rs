@@ -13,6 +13,9 @@ use std::time::{Duration, Instant};
 /// How often to look for what wakes nobody: a tensor dropped on another thread, room on the link,
 /// and, for a caller that never waits, the receiver's death.
 const RECHECK: Duration = Duration::from_millis(50);
+/// From this many batches in flight on, a sender waits for room for several, but only for a nap.
+const DEEP_QUEUE: u64 = 16;
+const NAP: Duration = Duration::from_millis(1);
 
 impl Sender {
     /// Repeats `attempt` whenever the receiver has done something of the kind `reason`.
@@ -55,8 +58,30 @@ impl Sender {
         step(self)
     }
 
+    /// With a deep queue, sleeps until the receiver has taken many batches, or for a moment. Waking
+    /// for each, or watching its count, would slow the receiver down.
+    pub(super) fn wait_for_much_room(&mut self, wait: Wait) -> Result<()> {
+        if self.line.terms.in_flight >= DEEP_QUEUE && wait != Wait::Never {
+            let nap = sooner(wait.remaining(), Some(NAP));
+            self.wait_for(reason::MUCH_ROOM, nap.into(), |sender| {
+                Ok(sender.line.has_much_room().then_some(()))
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Reads the return ring. A fault that it shows is kept for the next call.
+    #[inline]
+    pub(super) fn catch_up(&mut self) {
+        let _ = self.read_returns();
+        if !self.unacknowledged.is_empty() {
+            self.acknowledge();
+        }
+    }
+
     #[inline]
     fn read_returns(&mut self) -> Result<()> {
+        self.unread_bytes = 0;
         if self.line.is_broken() {
             return Ok(());
         }
@@ -94,6 +119,10 @@ impl Sender {
 impl Sleeper for Sender {
     fn waiter(&mut self) -> &mut Waiter {
         &mut self.waiter
+    }
+
+    fn spins(&self) -> bool {
+        self.waiting_for != reason::MUCH_ROOM
     }
 
     fn set_asleep(&mut self, asleep: bool) {

@@ -1,6 +1,6 @@
 //! A batch between the ring and the consumer.
 
-use crate::arena::{Block, DEVICE_GRANULE};
+use crate::arena::{Block, DEVICE_GRANULE, Hold};
 use crate::batch::manifest::Header;
 use crate::channel::pool::Shared;
 use crate::device::{Event, Fence, Route};
@@ -9,14 +9,19 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A batch whose blocks the receiver has taken over, and whose tree it has not read yet.
+///
+/// It is boxed and reused, since moving or rebuilding it would cost as much as the rest of a receive.
+#[derive(Default)]
 pub struct Arrival {
     /// First, so that it ends before the blocks that it reads are released.
     pub(super) transfer: Option<Box<Transfer>>,
     pub manifest: Vec<u8>,
-    pub(super) tree_len: usize,
-    pub(super) header: Header,
+    pub tree_len: usize,
+    pub header: Header,
     /// One for each of the header's.
-    pub(super) blocks: SmallVec<[Block; 2]>,
+    pub blocks: Vec<Block>,
+    /// The same blocks, while the tree is read.
+    pub(super) holds: Vec<Arc<Hold>>,
     is_read_ahead: bool,
 }
 
@@ -41,23 +46,6 @@ impl Drop for Transfer {
 }
 
 impl Arrival {
-    #[inline]
-    pub fn new(
-        manifest: Vec<u8>,
-        tree_len: usize,
-        header: Header,
-        blocks: SmallVec<[Block; 2]>,
-    ) -> Self {
-        Self {
-            transfer: None,
-            manifest,
-            tree_len,
-            header,
-            blocks,
-            is_read_ahead: false,
-        }
-    }
-
     pub fn ticket(&self) -> u64 {
         self.header.ticket
     }

@@ -4,21 +4,20 @@ use super::arrival::Arrival;
 use super::{Devices, Fallback};
 use crate::arena::{Hold, Tensor};
 use crate::batch::manifest::{self, Place};
-use crate::channel::{Batch, LaneId};
+use crate::channel::Batch;
 use crate::device::{Device, Route};
 use crate::error::Result;
-use smallvec::SmallVec;
-use std::sync::Arc;
 
 impl Devices {
-    /// Validates the tree and makes its views. An error is the sender's fault.
+    /// Validates the tree and makes its views in `batch`, which empties the arrival. An error is the
+    /// sender's fault.
     #[inline]
     pub(in crate::channel) fn open(
         &mut self,
         arrival: &mut Arrival,
-        lane: LaneId,
-    ) -> Result<Batch> {
-        let mut holds = SmallVec::<[Arc<Hold>; 4]>::new();
+        batch: &mut Batch,
+    ) -> Result<()> {
+        let holds = &mut arrival.holds;
         // For each block that is uploaded, its copy on the device.
         let mut copies = Vec::new();
         let mut route = Route::Shared;
@@ -52,9 +51,10 @@ impl Devices {
 
         let (header, mut byte_len, mut blocks_in_order) = (&arrival.header, 0_usize, Vec::new());
         // The tensors view the host blocks first, where the validator can read ragged offsets.
-        let mut value = manifest::decode_tree(
+        manifest::decode_tree(
             header,
             &arrival.manifest[..arrival.tree_len],
+            &mut batch.value,
             |layout, place| {
                 byte_len = byte_len.saturating_add(layout.byte_len());
                 let (tensor, index) = match place {
@@ -88,7 +88,7 @@ impl Devices {
         )?;
         if !copies.is_empty() {
             let mut blocks = blocks_in_order.into_iter();
-            value.try_for_each_tensor_mut(|tensor| {
+            batch.value.try_for_each_tensor_mut(|tensor| {
                 if let Some(Some(copy)) = blocks.next().and_then(|index| copies.get(index)) {
                     tensor.move_to(copy);
                 }
@@ -96,7 +96,7 @@ impl Devices {
             })?;
         }
 
-        let mut made = header.blocks.iter().zip(&holds);
+        let mut made = header.blocks.iter().zip(&*holds);
         let downloaded =
             made.any(|(named, hold)| named.origin != 0 && !hold.block().owner().is_on_device());
         if downloaded {
@@ -104,13 +104,9 @@ impl Devices {
                 format!("a sender downloads its device tensors: {}", header.note)
             });
         }
-        Ok(Batch {
-            value,
-            lane,
-            route,
-            downloaded,
-            byte_len,
-            ticket: header.ticket,
-        })
+        holds.clear();
+        (batch.route, batch.downloaded) = (route, downloaded);
+        (batch.byte_len, batch.ticket) = (byte_len, header.ticket);
+        Ok(())
     }
 }
