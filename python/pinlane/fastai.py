@@ -8,7 +8,7 @@ import functools
 import multiprocessing
 import pickle
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from multiprocessing.context import BaseContext
 from typing import Any, NoReturn, TypeVar
 
@@ -113,15 +113,27 @@ class _Settings:
 
 def _batches(fake: Any, attachment: _Attachment) -> Iterator[Any]:
     if not fake.num_workers:
-        return iterate(fake, attachment.session)
+        yield from iterate(fake, attachment.session)
+        return
     settings = _Settings(fake, attachment.start_method)
-    if settings.multiprocessing_context.get_start_method() == "fork":
-        return _from_forked_workers(iterate(settings, attachment.session), fake.d)
-    with _without_consumer_parts(fake.d):
+    is_forked = settings.multiprocessing_context.get_start_method() == "fork"
+    with nullcontext() if is_forked else _pickling(fake.d):
+        iterator: Any = iterate(settings, attachment.session)
+    try:
+        with _naming_device_state(fake.d) if is_forked else nullcontext():
+            yield from iterator
+    finally:
+        # fastai's loop cannot go on after an error, whose traceback would keep the workers.
+        iterator._shutdown_workers()
+
+
+@contextmanager
+def _pickling(loader: Any) -> Iterator[None]:
+    with _without_consumer_parts(loader):
         try:
-            return iterate(settings, attachment.session)
+            yield
         except (pickle.PicklingError, TypeError, AttributeError) as error:
-            if path := culprits.unpicklable({"dl": fake.d}):
+            if path := culprits.unpicklable({"dl": loader}):
                 error.args = (
                     f"{error}. The cause is {path}. Create it in the worker, on first use or in "
                     "the loader's wif; define functions at the top of a module; or move the "
@@ -130,10 +142,11 @@ def _batches(fake: Any, attachment: _Attachment) -> Iterator[Any]:
             raise
 
 
-def _from_forked_workers(batches: Iterator[Any], loader: Any) -> Iterator[Any]:
-    """Device state does no harm until a worker uses it, so it is sought only after a failure."""
+@contextmanager
+def _naming_device_state(loader: Any) -> Iterator[None]:
+    """It does no harm until a forked worker uses it, so it is sought only after a failure."""
     try:
-        yield from batches
+        yield
     except RuntimeError as error:
         with _without_consumer_parts(loader):
             state = culprits.device_state({"dl": loader})
@@ -143,9 +156,6 @@ def _from_forked_workers(batches: Iterator[Any], loader: Any) -> Iterator[Any]:
                 'its transform to after_batch, or attach with multiprocessing_context="spawn".',
             )
         raise
-    finally:
-        # A traceback would keep this frame, and with it the workers.
-        del batches
 
 
 @contextmanager
