@@ -69,19 +69,53 @@ need_std() {
     set_for_target "$1" RUSTDOCFLAGS "--sysroot $sysroot"
 }
 
-need_wine() {
-    need_packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
-    export WINEPREFIX=$cache/wine WINEDEBUG=-all,err+module
-    export WINEDLLOVERRIDES="mscoree=;mshtml=;winemenubuilder.exe="
-    [ ! -e "$WINEPREFIX/.complete" ] || return 0
-    wineboot --init 2>/dev/null
-    # Rust's standard library imports this, and Wine has it only from 8.13 on.
-    local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
-    [ -e "$library" ] || x86_64-w64-mingw32-gcc -shared -o "$library" scripts/cross/process_prng.c -ladvapi32
-    touch "$WINEPREFIX/.complete"
+# Python tools, of the versions in pyproject.toml, in an environment of their own.
+need_python_tools() {
+    if [ ! -x "$cache/tools/bin/uv" ]; then
+        python3 -m venv "$cache/tools"
+        "$cache/tools/bin/pip" install --quiet uv
+    fi
+    export UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-600}
+    "$cache/tools/bin/uv" pip install --quiet --python "$cache/tools" --group tools --group cross
+    PATH=$cache/tools/bin:$PATH
 }
 
-need_qemu() {
+need_windows() {
+    need_packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
+    need_std x86_64-pc-windows-gnu build
+    set_for_target x86_64-pc-windows-gnu RUNNER wine
+    export WINEPREFIX=$cache/wine WINEDEBUG=-all
+    # With no debugger, a process that crashes just ends.
+    export WINEDLLOVERRIDES="mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe="
+    if [ ! -e "$WINEPREFIX/.complete" ]; then
+        wineboot --init 2>/dev/null
+        wine winecfg -v win10
+        # Rust's standard library imports this, and older versions of Wine lack it.
+        local library=$WINEPREFIX/drive_c/windows/system32/bcryptprimitives.dll
+        [ -e "$library" ] || x86_64-w64-mingw32-gcc -shared -o "$library" scripts/cross/process_prng.c -ladvapi32
+        touch "$WINEPREFIX/.complete"
+    fi
+}
+
+# Sets $windows_python to a directory that has python.exe, with torch and the tests' packages.
+need_windows_python() {
+    windows_python=$cache/windows-python
+    from_conda "$windows_python" --platform win-64 python=3.11
+    install_for_windows --group test torch==2.11.0
+}
+
+install_for_windows() {
+    uv pip install --quiet --python "$cache/tools" --python-platform x86_64-pc-windows-msvc \
+        --python-version 3.11 --target "$windows_python/Lib/site-packages" "$@"
+}
+
+# Everything for aarch64 is linked by Zig against glibc 2.27, so a newer symbol cannot get in.
+need_aarch64() {
     need_packages qemu-user gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross
-    set_for_target aarch64-unknown-linux-gnu LINKER aarch64-linux-gnu-gcc
+    need_python_tools
+    local linker=$cache/aarch64-glibc-2.27-cc
+    printf '#!/bin/sh\nexec maturin zig cc -- -target aarch64-linux-gnu.2.27 "$@"\n' >"$linker"
+    chmod +x "$linker"
+    set_for_target aarch64-unknown-linux-gnu LINKER "$linker"
+    need_std aarch64-unknown-linux-gnu build
 }

@@ -3,7 +3,6 @@
 #[cfg(target_os = "linux")]
 mod clean;
 mod load;
-#[cfg(target_os = "linux")]
 mod load_device;
 #[cfg(target_os = "linux")]
 mod load_hazards;

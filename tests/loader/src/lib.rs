@@ -18,8 +18,10 @@ pub enum Mishap {
     Panic,
     /// The process exits with this code, with the batch half written.
     Exit(i32),
-    /// The process sends itself this signal, with the batch half written.
-    Signal(i32),
+    /// The process is killed, likewise.
+    Kill,
+    /// The process makes a bad memory access, likewise.
+    Crash,
     /// The dataset waits until this file exists.
     WaitFor(PathBuf),
 }
@@ -105,7 +107,8 @@ impl Spec {
             Mishap::Fail => return Err(format!("sample {index} is corrupt").into()),
             Mishap::Panic => panic!("sample {index} is cursed"),
             Mishap::Exit(code) => std::process::exit(*code),
-            Mishap::Signal(signal) => raise(*signal),
+            Mishap::Kill => test_support::process::kill(std::process::id()),
+            Mishap::Crash => test_support::process::crash(),
             Mishap::WaitFor(gate) => eventually(|| gate.exists()),
         }
         Ok(())
@@ -133,19 +136,6 @@ impl Spec {
     fn state(&self, word: u64) -> Option<Vec<u8>> {
         self.is_stateful.then(|| word.to_le_bytes().into())
     }
-}
-
-#[cfg(unix)]
-fn raise(signal: i32) {
-    // Rust's own handler swallows the first SIGSEGV that no instruction caused.
-    for _ in 0..2 {
-        nix::sys::signal::raise(signal.try_into().unwrap()).unwrap();
-    }
-}
-
-#[cfg(not(unix))]
-fn raise(_signal: i32) {
-    std::process::abort()
 }
 
 /// An indexed dataset. Its state is a hash of all that this instance has read.

@@ -24,6 +24,7 @@ fn main() -> DatasetResult {
     let builder = Loader::builder().batch_size(4);
     match &args[1][..] {
         "worker" => work(spec)?,
+        "sleep" => std::thread::sleep(test_support::PATIENCE),
         "exit" => std::process::exit(3),
         "fail-to-build" => match serve_with::<_, Numbers>(|| Err("no such shard".into()))? {},
         // All workers but the first fail while the file `broken` exists.

@@ -4,6 +4,9 @@ mod child;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod pattern;
+pub mod process;
+#[cfg(windows)]
+pub mod windows;
 
 pub use child::{Child, Role, hang, hear_parent, tell_parent};
 
@@ -48,14 +51,3 @@ pub fn assert_error<T: Debug>(
     }
 }
 
-/// Whether a descriptor is readable, or becomes so within `wait`.
-#[cfg(unix)]
-pub fn is_readable(source: &impl std::os::fd::AsRawFd, wait: Duration) -> bool {
-    let mut entry = libc::pollfd {
-        fd: source.as_raw_fd(),
-        events: libc::POLLIN,
-        revents: 0,
-    };
-    // SAFETY: the entry outlives the call.
-    unsafe { libc::poll(&mut entry, 1, wait.as_millis() as i32) == 1 }
-}

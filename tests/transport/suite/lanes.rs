@@ -239,13 +239,12 @@ fn receiving_from_one_lane_leaves_the_others_in_flight() {
     assert_eq!(receiver.stats().held_bytes, 64);
 }
 
-#[cfg(unix)]
 #[test]
 fn a_stopped_sender_is_not_dead_and_holds_up_nobody() {
     let mut receiver = bind(ReceiverOptions::new());
     let stopped = sending(&receiver, 2000, 50_000).spawn();
     let slow_lane = recv(&mut receiver).lane();
-    stopped.signal(libc::SIGSTOP);
+    test_support::process::pause(stopped.id());
     let other = sending(&receiver, 500, 50_000).spawn();
     let mut counts = [1, 0];
     while counts != [2000, 500] {
@@ -254,7 +253,7 @@ fn a_stopped_sender_is_not_dead_and_holds_up_nobody() {
         assert_eq!(pattern::check(&batch), *count);
         *count += 1;
         if batch.lane() != slow_lane && *count == 500 {
-            stopped.signal(libc::SIGCONT);
+            test_support::process::resume(stopped.id());
         }
     }
     [stopped, other].into_iter().for_each(Child::finish);

@@ -164,7 +164,6 @@ fn later_batches_cannot_starve_the_awaited_one() {
     (0..2).for_each(|seed| assert_eq!(pattern::check(&recv(&mut receiver)), seed));
 }
 
-#[cfg(unix)]
 #[test]
 fn an_empty_arena_is_recalled_from_a_stopped_sender() {
     let mut receiver = bind(limited(4));
@@ -177,12 +176,12 @@ fn an_empty_arena_is_recalled_from_a_stopped_sender() {
     })
     .spawn();
     child.hear();
-    child.signal(libc::SIGSTOP);
+    test_support::process::pause(child.id());
     assert_eq!(pattern::check(&recv(&mut receiver)), 1);
 
     let mut sender = Sender::connect(receiver.name()).unwrap();
     let batch = pass(&mut receiver, &mut sender, 2, 4 * MIB);
-    child.signal(libc::SIGCONT);
+    test_support::process::resume(child.id());
     child.tell("go on");
     std::thread::sleep(Duration::from_millis(100));
     assert_eq!(pattern::check(&batch), 2);

@@ -13,6 +13,8 @@ mod limits;
 mod pool;
 mod values;
 mod waiting;
+#[cfg(windows)]
+mod windows;
 
 use pinlane::{Batch, Event, LaneId, Receiver, ReceiverOptions, Sender};
 use test_support::{Child, PATIENCE, Role, pattern};

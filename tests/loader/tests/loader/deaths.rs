@@ -3,14 +3,11 @@
 use std::fs::{self, File};
 
 use loader_tests::{Mishap, Seen, Spec, number};
-use nix::sys::signal::{Signal, kill};
-use nix::unistd::Pid;
 use pinlane::ErrorKind::PeerDied;
 use pinlane_loader::{LoaderBuilder, OnWorkerDeath, Rng};
+use test_support::process::{self, CRASHED, KILLED};
 
 use crate::support::*;
-
-const KILL: Mishap = Mishap::Signal(Signal::SIGKILL as i32);
 
 fn respawning() -> LoaderBuilder {
     builder().on_worker_death(OnWorkerDeath::Respawn)
@@ -19,8 +16,8 @@ fn respawning() -> LoaderBuilder {
 #[test]
 fn a_death_names_worker_signal_and_indices_and_can_be_got_over() {
     for (mishap, how) in [
-        (KILL, "SIGKILL"),
-        (Mishap::Signal(Signal::SIGSEGV as i32), "SIGSEGV"),
+        (Mishap::Kill, KILLED),
+        (Mishap::Crash, CRASHED),
         (Mishap::Exit(0), "exit code 0"),
     ] {
         let directory = tempfile::tempdir().unwrap();
@@ -44,7 +41,7 @@ fn a_replacement_makes_the_same_batches() {
         Spec::stream(60).stateful(),
     ] {
         let directory = tempfile::tempdir().unwrap();
-        let doom = |spec: Spec, index| spec.with(index, KILL);
+        let doom = |spec: Spec, index| spec.with(index, Mishap::Kill);
         let doomed = [0, 17, 37, 59].into_iter().fold(healthy.clone(), doom);
         let mut loader = start(
             respawning(),
@@ -68,9 +65,9 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
         let mut loader = start(options, Workers::Processes(3), &spec);
         let (mut batches, mut killed) = (Vec::new(), Vec::new());
         for batch in loader.epoch(0).map(Result::unwrap) {
-            let pid = Pid::from_raw(number(&batch, "pid") as i32);
+            let pid = number(&batch, "pid") as u32;
             if rng.below(8) == 0 && !killed.contains(&pid) {
-                kill(pid, Signal::SIGKILL).unwrap();
+                process::kill(pid);
                 killed.push(pid);
             }
             batches.push(Seen::of(&batch));
@@ -87,10 +84,10 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
 fn a_batch_that_keeps_killing_its_worker_is_given_up() {
     let directory = tempfile::tempdir().unwrap();
     let log = directory.path().join("log");
-    let spec = Spec::numbers(20).with(9, KILL).logged(&log);
+    let spec = Spec::numbers(20).with(9, Mishap::Kill).logged(&log);
     let mut loader = start(respawning().max_tries(4), Workers::Processes(2), &spec);
     let last = loader.epoch(0).last().unwrap();
-    assert_error(last, PeerDied, &["SIGKILL", "[8, 9, 10, 11]", "4 tries"]);
+    assert_error(last, PeerDied, &[KILLED, "[8, 9, 10, 11]", "4 tries"]);
     assert_eq!(
         read_log(&log).iter().filter(|&&index| index == 9).count(),
         4
@@ -115,15 +112,13 @@ fn a_worker_that_never_starts_is_given_up() {
 #[test]
 fn a_stream_without_a_state_is_not_replayed_but_its_next_epoch_runs() {
     let directory = tempfile::tempdir().unwrap();
-    let spec = Spec::stream(40).with(21, KILL).once(directory.path());
+    let spec = Spec::stream(40)
+        .with(21, Mishap::Kill)
+        .once(directory.path());
     let mut loader = start(respawning(), Workers::Processes(2), &spec);
     for _ in 0..2 {
         let last = loader.epoch(0).last().unwrap();
-        assert_error(
-            last,
-            PeerDied,
-            &["worker 1", "SIGKILL", "cannot be replayed"],
-        );
+        assert_error(last, PeerDied, &["worker 1", KILLED, "cannot be replayed"]);
     }
     let _ = loader.epoch(1);
     assert_eq!(sorted(indices(&rest_of_epoch(&mut loader))), all(40));
@@ -133,13 +128,13 @@ fn a_stream_without_a_state_is_not_replayed_but_its_next_epoch_runs() {
 fn a_stopped_worker_is_not_a_dead_one() {
     let mut loader = start(respawning(), Workers::Processes(1), &Spec::numbers(80));
     let first = loader.next_batch().unwrap().unwrap();
-    let pid = Pid::from_raw(number(&first, "pid") as i32);
-    kill(pid, Signal::SIGSTOP).unwrap();
+    let pid = number(&first, "pid") as u32;
+    process::pause(pid);
     let mut batches = vec![Seen::of(&first)];
     while let Ok(batch) = loader.next_batch_within(std::time::Duration::from_millis(100)) {
         batches.push(Seen::of(&batch.unwrap()));
     }
-    kill(pid, Signal::SIGCONT).unwrap();
+    process::resume(pid);
     batches.extend(rest_of_epoch(&mut loader));
     assert_eq!((indices(&batches), loader.stats().respawns), (all(80), 0));
 }

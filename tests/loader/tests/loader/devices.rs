@@ -43,7 +43,7 @@ fn pinned_batches_survive_a_replacement() {
     run([Profile::Discrete], || {
         let directory = tempfile::tempdir().unwrap();
         let spec = Spec::numbers(40)
-            .with(21, Mishap::Signal(9))
+            .with(21, Mishap::Kill)
             .once(directory.path());
         let options = builder()
             .pin_memory(true)

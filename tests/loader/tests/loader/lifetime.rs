@@ -6,27 +6,19 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use loader_tests::{Mishap, Spec, number};
-use nix::sys::signal::{Signal, kill};
-use nix::sys::wait::{WaitStatus, waitpid};
-use nix::unistd::{ForkResult, Pid, fork};
+use test_support::process::{self, is_running};
 
 use crate::support::*;
 
-/// Where nobody reaps orphans, they stay as zombies.
-fn is_running(pid: i64) -> bool {
-    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"));
-    stat.is_ok_and(|stat| !stat.contains(") Z"))
-}
-
 /// Starts a parent, and reads the process ids of its two workers.
-fn parent_and_workers(command: &mut Command) -> (Child, Vec<i64>) {
+fn parent_and_workers(command: &mut Command) -> (Child, Vec<u32>) {
     command
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::piped());
     let mut parent = command.spawn().unwrap();
     let lines = BufReader::new(parent.stdout.take().unwrap()).lines();
-    let pids: Vec<i64> = lines
+    let pids: Vec<u32> = lines
         .take(2)
         .map(|it| it.unwrap().parse().unwrap())
         .collect();
@@ -35,7 +27,7 @@ fn parent_and_workers(command: &mut Command) -> (Child, Vec<i64>) {
 }
 
 /// The workers' own code would keep them for [`PATIENCE`].
-fn assert_they_leave_quietly(parent: Child, workers: &[i64]) {
+fn assert_they_leave_quietly(parent: Child, workers: &[u32]) {
     let start = Instant::now();
     eventually(|| !workers.iter().any(|&pid| is_running(pid)));
     assert!(start.elapsed() < PATIENCE / 3);
@@ -93,21 +85,17 @@ fn workers_persist_across_epochs_and_are_reaped_even_when_stopped() {
         Workers::Processes(2),
         &Spec::numbers(8).stateful(),
     );
-    let mut pids = |epoch| -> Vec<i64> {
+    let mut pids = |epoch| -> Vec<u32> {
         let batches = loader.epoch(epoch);
         batches
-            .map(|batch| number(&batch.unwrap(), "pid"))
+            .map(|batch| number(&batch.unwrap(), "pid") as u32)
             .collect()
     };
     let workers = pids(0);
     assert_eq!(pids(1), workers);
-    kill(Pid::from_raw(workers[0] as i32), Signal::SIGSTOP).unwrap();
+    process::pause(workers[0]);
     drop(loader);
-    assert!(
-        workers
-            .iter()
-            .all(|pid| !Path::new(&format!("/proc/{pid}")).exists())
-    );
+    assert!(!workers.into_iter().any(process::exists));
 }
 
 #[test]
@@ -123,8 +111,7 @@ fn a_stuck_thread_does_not_hold_up_the_loaders_end() {
 
 #[test]
 fn a_start_that_times_out_names_the_worker() {
-    let mut command = Command::new("sleep");
-    command.arg("600");
+    let command = actor("sleep", &Spec::numbers(1));
     let started = builder()
         .timeout(Duration::from_millis(50))
         .command(1, command);
@@ -135,8 +122,23 @@ fn a_start_that_times_out_names_the_worker() {
     );
 }
 
+/// A stopped worker cannot watch its link, so only the job object can end it.
+#[cfg(windows)]
+#[test]
+fn stopped_workers_end_with_their_killed_parent() {
+    let (mut parent, workers) =
+        parent_and_workers(&mut actor("idle", &Spec::numbers(8).stateful()));
+    workers.iter().copied().for_each(process::pause);
+    parent.kill().unwrap();
+    assert_they_leave_quietly(parent, &workers);
+}
+
+#[cfg(target_os = "linux")]
 #[test]
 fn a_forked_child_can_neither_use_nor_end_the_loader() {
+    use nix::sys::wait::{WaitStatus, waitpid};
+    use nix::unistd::{ForkResult, fork};
+
     for workers in [Workers::Processes(2), Workers::Threads(2)] {
         let mut loader = start(builder(), workers, &Spec::numbers(80));
         let mut batches = vec![next(&mut loader).unwrap()];
