@@ -6,19 +6,6 @@ rust_version=$(rustc --version | cut -d' ' -f2)
 sysroot=$cache/sysroot-$rust_version
 mkdir -p "$cache"
 
-# Usage: need_packages DEBIAN_PACKAGE...
-need_packages() {
-    local missing=() as_root=() package
-    for package; do
-        dpkg-query -Wf '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing+=("$package")
-    done
-    [ ${#missing[@]} -gt 0 ] || return 0
-    [ "$(id -u)" = 0 ] || as_root=(sudo)
-    local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
-    "${apt[@]}" update
-    "${apt[@]}" install -y --no-install-recommends "${missing[@]}" >/dev/null
-}
-
 # Usage: from_conda DIRECTORY MICROMAMBA_ARGUMENT...
 from_conda() {
     local directory=$1
@@ -81,7 +68,8 @@ need_python_tools() {
 }
 
 need_windows() {
-    need_packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
+    need_python_tools
+    scripts/need-packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
     need_std x86_64-pc-windows-gnu build
     set_for_target x86_64-pc-windows-gnu RUNNER wine
     export WINEPREFIX=$cache/wine WINEDEBUG=-all
@@ -111,11 +99,18 @@ install_for_windows() {
 
 # Everything for aarch64 is linked by Zig against glibc 2.27, so a newer symbol cannot get in.
 need_aarch64() {
-    need_packages qemu-user gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross
+    scripts/need-packages qemu-user gcc-aarch64-linux-gnu g++-aarch64-linux-gnu libc6-dev-arm64-cross
     need_python_tools
     local linker=$cache/aarch64-glibc-2.27-cc
     printf '#!/bin/sh\nexec maturin zig cc -- -target aarch64-linux-gnu.2.27 "$@"\n' >"$linker"
     chmod +x "$linker"
     set_for_target aarch64-unknown-linux-gnu LINKER "$linker"
     need_std aarch64-unknown-linux-gnu build
+}
+
+# Sets $DLPACK_INCLUDE to a directory with DLPack's own header, which this wheel has a copy of.
+need_dlpack() {
+    scripts/need-packages pkg-config binutils
+    uv pip install --quiet --python "$cache/tools" --no-deps --target "$cache/dlpack" apache-tvm-ffi==0.1.16
+    export DLPACK_INCLUDE=$cache/dlpack/tvm_ffi/3rdparty/dlpack/include
 }

@@ -257,6 +257,7 @@ fn an_arena_that_a_killed_worker_was_writing_is_not_lent_again() {
     });
 }
 
+#[cfg(target_os = "linux")]
 #[test]
 fn killed_workers_leave_no_descriptor_or_mapping_in_the_receiver() {
     use test_support::linux::{descriptors, mappings};

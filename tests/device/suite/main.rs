@@ -1,7 +1,7 @@
 //! The device routes between real processes. `docs/devices.md` says how to run them on a GPU.
 
-// The simulator exists for Linux only.
-#![cfg(target_os = "linux")]
+// The simulator exists for these two only.
+#![cfg(any(target_os = "linux", windows))]
 
 #[macro_use]
 mod support;
@@ -12,6 +12,7 @@ mod capture;
 mod device_made;
 mod failures;
 mod fences;
+#[cfg(target_os = "linux")]
 mod fork;
 mod limits;
 mod loader;
@@ -19,4 +20,5 @@ mod pinning;
 mod probe;
 mod routes;
 mod steady;
+mod targets;
 mod upload;

@@ -97,7 +97,9 @@ fn a_batch_that_keeps_killing_its_worker_is_given_up() {
 #[test]
 fn the_receivers_lane_count_does_not_end_a_loader() {
     let directory = tempfile::tempdir().unwrap();
-    let spec = Spec::numbers(8).with(5, KILL).once(directory.path());
+    let spec = Spec::numbers(8)
+        .with(5, Mishap::Kill)
+        .once(directory.path());
     let options = respawning().receiver_options(|options| options.expected_lanes(1));
     let mut loader = start(options, Workers::Processes(1), &spec);
     assert_eq!(indices(&rest_of_epoch(&mut loader)), all(8));
@@ -142,7 +144,9 @@ fn a_stopped_worker_is_not_a_dead_one() {
 #[test]
 fn a_replacement_that_cannot_build_its_dataset_costs_no_batch() {
     let directory = tempfile::tempdir().unwrap();
-    let spec = Spec::numbers(40).with(9, KILL).once(directory.path());
+    let spec = Spec::numbers(40)
+        .with(9, Mishap::Kill)
+        .once(directory.path());
     let (broken, log) = (
         directory.path().join("broken"),
         directory.path().join("log"),
@@ -171,12 +175,16 @@ fn a_stream_without_a_state_survives_a_death_between_epochs() {
     for (options, is_raised) in [(respawning(), false), (builder(), true)] {
         let mut loader = start(options, Workers::Processes(2), &Spec::stream(40));
         let last = loader.epoch(0).last().unwrap().unwrap();
-        let pid = Pid::from_raw(number(&last, "pid") as i32);
-        kill(pid, Signal::SIGKILL).unwrap();
-        waitid(Id::Pid(pid), WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT).unwrap();
+        let pid = number(&last, "pid") as u32;
+        process::kill(pid);
+        waitid(
+            Id::Pid(nix::unistd::Pid::from_raw(pid as i32)),
+            WaitPidFlag::WEXITED | WaitPidFlag::WNOWAIT,
+        )
+        .unwrap();
         let mut items: Vec<_> = loader.epoch(1).collect();
         if is_raised {
-            assert_error(items.pop().unwrap(), PeerDied, &["SIGKILL"]);
+            assert_error(items.pop().unwrap(), PeerDied, &[KILLED]);
             items.extend(loader.epoch(1));
         }
         let batches: Vec<Seen> = items.into_iter().map(|it| Seen::of(&it.unwrap())).collect();
@@ -187,7 +195,7 @@ fn a_stream_without_a_state_survives_a_death_between_epochs() {
 #[test]
 fn a_replacement_starts_in_the_directory_of_its_forerunner() {
     let [home, elsewhere] = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let spec = Spec::numbers(8).with(5, KILL).once(home.path());
+    let spec = Spec::numbers(8).with(5, Mishap::Kill).once(home.path());
     let mut command = actor("wander", &spec.logged("log".as_ref()));
     let batches = train(command.arg(elsewhere.path()).current_dir(home.path()));
     assert_eq!(indices(&batches), all(8));

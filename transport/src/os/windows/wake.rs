@@ -1,13 +1,12 @@
 //! Sleeping and waking.
 
 use super::{Exposed, Handle, Outcome, failure, last_error};
-use crate::error::{Result, error};
+use crate::error::Result;
 use crate::os::Woken;
 use smallvec::SmallVec;
 use std::ptr::null;
 use std::sync::OnceLock;
-use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use windows_sys::Win32::Foundation::{HANDLE, WAIT_FAILED};
 use windows_sys::Win32::System::Threading::{
     CreateEventW, INFINITE, ResetEvent, SetEvent, WaitForMultipleObjects,
@@ -15,6 +14,9 @@ use windows_sys::Win32::System::Threading::{
 
 /// The most handles that one system call waits on.
 const GROUP: usize = 64;
+/// How often the sources before the last group are looked at. Only a service thread has so many, and
+/// batches do not pass through it.
+const GLANCE: Duration = Duration::from_millis(5);
 
 /// Something that [`wait_any`] can wait on. Waiting does not change it.
 #[derive(Clone, Copy)]
@@ -27,25 +29,49 @@ pub(crate) fn wait_any(
     mut ready: impl FnMut(usize),
 ) -> Result<Woken> {
     let failed = |code| failure("wait", code);
-    let mut next = if sources.len() <= GROUP {
-        let Some(first) = first_ready(sources, timeout).map_err(failed)? else {
-            return Ok(Woken::Normally);
+    let (older, newest) = sources.split_at(sources.len().saturating_sub(GROUP));
+    let started = Instant::now();
+    loop {
+        let left = timeout.map(|timeout| timeout.saturating_sub(started.elapsed()));
+        let nap = match older {
+            [] => left,
+            _ => Some(left.map_or(GLANCE, |left| left.min(GLANCE))),
         };
-        ready(first);
-        first + 1
-    } else {
-        wait_in_groups(sources, timeout)?;
-        0
-    };
-    while next < sources.len() {
-        let group = &sources[next..sources.len().min(next + GROUP)];
-        let found = first_ready(group, Some(Duration::ZERO)).map_err(failed)?;
-        if let Some(index) = found {
-            ready(next + index);
+        let mut found = false;
+        let mut note = |index| {
+            found = true;
+            ready(index);
+        };
+        for (number, group) in older.chunks(GROUP).enumerate() {
+            each_ready(group, Some(Duration::ZERO), |at| note(number * GROUP + at))
+                .map_err(failed)?;
         }
-        next += found.map_or(group.len(), |index| index + 1);
+        let nap = if found { Some(Duration::ZERO) } else { nap };
+        each_ready(newest, nap, |at| {
+            found = true;
+            ready(older.len() + at);
+        })
+        .map_err(failed)?;
+        if found || nap == left {
+            return Ok(Woken::Normally);
+        }
     }
-    Ok(Woken::Normally)
+}
+
+/// Like [`wait_any`], for one group. The system reports only the first that is ready.
+fn each_ready(
+    group: &[Source<'_>],
+    mut timeout: Option<Duration>,
+    mut ready: impl FnMut(usize),
+) -> Outcome {
+    let mut next = 0;
+    while next < group.len()
+        && let Some(index) = first_ready(&group[next..], timeout)?
+    {
+        ready(next + index);
+        (next, timeout) = (next + index + 1, Some(Duration::ZERO));
+    }
+    Ok(())
 }
 
 fn first_ready(group: &[Source<'_>], timeout: Option<Duration>) -> Outcome<Option<usize>> {
@@ -61,27 +87,6 @@ fn first_ready(group: &[Source<'_>], timeout: Option<Duration>) -> Outcome<Optio
         WAIT_FAILED => Err(last_error()),
         index => Ok(Some(index as usize).filter(|&index| index < group.len())),
     }
-}
-
-/// Gives each group of sources a thread. The first to wake ends the others' waits.
-fn wait_in_groups(sources: &[Source<'_>], timeout: Option<Duration>) -> Result<()> {
-    let over = Bell::new()?;
-    let watch = |group: &[Source<'_>]| {
-        // A failure is met again, and reported, when the caller looks for what is ready.
-        let _ = first_ready(&[group, &[over.source()]].concat(), timeout);
-        over.ring();
-    };
-    let (own, others) = sources.split_at(GROUP - 1);
-    thread::scope(|scope| {
-        for group in others.chunks(GROUP - 1) {
-            if let Err(cause) = thread::Builder::new().spawn_scoped(scope, || watch(group)) {
-                over.ring();
-                return Err(error!(ResourceLimit, "cannot start a thread: {cause}"));
-            }
-        }
-        watch(own);
-        Ok(())
-    })
 }
 
 /// Wakes a sleeper, in this process or in one that was sent its handle. It is a manual-reset event.
@@ -168,11 +173,13 @@ mod tests {
             ready
         };
         assert_eq!(ready_within(Some(Duration::from_millis(1))), [0; 0]);
-        thread::scope(|scope| {
-            scope.spawn(|| bells[199].ring());
-            assert_eq!(ready_within(None), [199]);
+        std::thread::scope(|scope| {
+            scope.spawn(|| bells[1].ring());
+            assert_eq!(ready_within(None), [1]);
         });
-        [0, 63, 64, 130].iter().for_each(|&at| bells[at].ring());
-        assert_eq!(ready_within(None), [0, 63, 64, 130, 199]);
+        [63, 64, 135, 136, 199]
+            .iter()
+            .for_each(|&at| bells[at].ring());
+        assert_eq!(ready_within(None), [1, 63, 64, 135, 136, 199]);
     }
 }
