@@ -1,5 +1,6 @@
 """What the tests share."""
 
+import ctypes
 import dataclasses
 import multiprocessing
 import os
@@ -104,6 +105,11 @@ def mapping_of(address):
 
 def in_arena(array):
     address = array.data_ptr() if isinstance(array, torch.Tensor) else array.ctypes.data
+    if sys.platform == "win32":
+        # MEMORY_BASIC_INFORMATION, whose last field is MEM_MAPPED for a view of a section.
+        region = (ctypes.c_uint32 * 12)()
+        ctypes.windll.kernel32.VirtualQuery(ctypes.c_void_p(address), region, ctypes.sizeof(region))
+        return region[10] == 0x40000
     name = mapping_of(address)
     return ("/dev/shm/" in name or "memfd:" in name) and "torch_" not in name
 
