@@ -1,6 +1,5 @@
 //! Builds C and C++ programs as a user would, and runs them.
 
-use std::collections::BTreeSet;
 use std::env::consts::EXE_EXTENSION;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -47,16 +46,17 @@ pub fn compiler(file: &Path) -> Command {
     command
 }
 
-/// Builds a file of this crate, once for all tests.
+/// Builds a file of this crate, once for all tests. Under Wine, which cannot run the compiler, it
+/// must be there already.
 pub fn build(path: impl AsRef<Path>) -> PathBuf {
-    static BUILT: Mutex<BTreeSet<PathBuf>> = Mutex::new(BTreeSet::new());
+    static BUILDING: Mutex<()> = Mutex::new(());
     let file = source(".").join(path);
     let program =
         scratch(file.file_stem().unwrap().to_str().unwrap()).with_extension(EXE_EXTENSION);
-    let mut built = BUILT
+    let _turn = BUILDING
         .lock()
         .unwrap_or_else(|poisoned| poisoned.into_inner());
-    if !built.contains(&program) {
+    if !program.exists() {
         let mut command = compiler(&file);
         command
             .arg("-o")
@@ -81,7 +81,6 @@ pub fn build(path: impl AsRef<Path>) -> PathBuf {
             fs::copy(installed("bin/pinlane.dll"), scratch("pinlane.dll")).unwrap();
         }
         run(&mut command);
-        built.insert(program.clone());
     }
     program
 }

@@ -164,7 +164,10 @@ fn an_event_loop_does_not_spin_while_a_batch_waits_for_device_memory() {
         channel.start(&job).finish();
         let held = [channel.next(), channel.next()];
         let mut turn = || {
-            assert!(test_support::is_readable(&channel.receiver, PATIENCE));
+            assert!(test_support::process::is_readable(
+                channel.receiver.raw_descriptor(),
+                PATIENCE
+            ));
             channel.receiver.try_recv().unwrap()
         };
         let start = Instant::now();

@@ -50,4 +50,3 @@ pub fn assert_error<T: Debug>(
         );
     }
 }
-
