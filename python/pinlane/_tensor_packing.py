@@ -73,7 +73,7 @@ class Views:
             inner, inner_args = self._redirect(args[0], args[2])
             return function, (inner, args[1], inner_args, *args[3:])
         if function in (_utils._rebuild_tensor_v2, _utils._rebuild_tensor_v3):
-            # The third version carries its dtype beside an untyped storage, and both may carry flags.
+            # Version 3 has its dtype beside an untyped storage. Either may end with flags.
             is_v3 = function is _utils._rebuild_tensor_v3
             storage, dtype = (
                 (args[0], args[6]) if is_v3 else (args[0]._untyped_storage, args[0].dtype)

@@ -115,7 +115,7 @@ def in_arena(array):
 
 
 def in_fork(function):
-    """Runs a function in a forked child, which may change its own limits, and returns its result."""
+    """Returns the result of a function from a forked child, which may change its own limits."""
     reader, writer = multiprocessing.Pipe(duplex=False)
 
     def body():

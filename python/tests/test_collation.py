@@ -15,7 +15,10 @@ import pinlane.torch
 from pinlane.torch import DataLoader
 
 Point = collections.namedtuple("Point", "x y")
-TORCH_DTYPES = ["bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "float16", "bfloat16", "float32", "float64", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"]
+TORCH_DTYPES = [
+    *("bool", "uint8", "int8", "int16", "int32", "int64", "uint16", "uint32", "uint64", "float16"),
+    *("bfloat16", "float32", "float64", "complex64", "complex128", "float8_e4m3fn", "float8_e5m2"),
+]
 NUMPY_DTYPES = [*"?bBhHiIlLqefdFD", ">i4", "U2", "M8[s]"]
 
 
@@ -150,7 +153,8 @@ def test_irregular_samples_give_torchs_result_without_workers(collate_fn):
         [one, one.double()], [tensor([3], dtype=torch.uint8), tensor([300])], [one.long(), one],
         [one, np.ones(2, "f")], [np.ones(2, "f"), one], [np.ones(2, "f"), np.ones(2)],
         [one, torch.ones(3)], [np.ones(2), np.ones((2, 1))], [one, 1.0],
-        [one, one.clone().requires_grad_()], [one, one._neg_view()], [one.long(), one.long()._neg_view()],
+        [one, one.clone().requires_grad_()], [one, one._neg_view()],
+        [one.long(), one.long()._neg_view()],
         [tensor([1j]), tensor([2j]).conj()], [tensor([1j]).conj().imag, tensor([2.0])],
         [one, torch._efficientzerotensor(2)], [torch.nn.Parameter(one)] * 2,
         [one.to_sparse()] * 2, [torch.nested.nested_tensor([one])] * 2,

@@ -1,7 +1,6 @@
 """Every failure is raised by `next()`, and says what happened."""
 
 import faulthandler
-import multiprocessing
 import os
 import signal
 import subprocess
@@ -206,26 +205,36 @@ def test_exiting_in_mid_epoch_is_silent():
     in_new_process(exit_in_mid_epoch)
 
 
-class MeetsTheOthers:
-    """Loads only once every worker has begun to load it."""
+MEET_WHILE_IMPORTING = """
+import multiprocessing, os, pathlib, time
 
-    def __init__(self, barrier):
-        self.barrier, self.ballast = barrier, bytes(1 << 20)
+here = pathlib.Path(__file__).parent
+if __name__ != "__main__":
+    (here / f"{os.getpid()}.worker").touch()
+    while len(list(here.glob("*.worker"))) < 2:
+        time.sleep(0.01)
 
-    def __setstate__(self, state):
-        state["barrier"].wait(120)
+
+class Large:
+    def __init__(self, shared):
+        self.shared, self.ballast = shared, bytes(1 << 20)
 
     def __getitem__(self, index):
-        return index
+        return index + self.shared.value
 
 
-def test_spawned_workers_start_side_by_side():
+if __name__ == "__main__":
+    from pinlane.torch import DataLoader
+
     context = multiprocessing.get_context("spawn")
-    dataset = MeetsTheOthers(context.Barrier(2))
-    loader = DataLoader(
-        dataset, None, sampler=[0, 1], num_workers=2, multiprocessing_context=context
-    )
-    assert list(loader) == [0, 1]
+    options = {"sampler": [0, 1], "num_workers": 2, "multiprocessing_context": context}
+    assert list(DataLoader(Large(context.Value("i", 5)), None, **options)) == [5, 6]
+"""
+
+
+def test_spawned_workers_import_side_by_side_however_large_the_dataset(tmp_path):
+    (tmp_path / "main.py").write_text(MEET_WHILE_IMPORTING)
+    subprocess.run([sys.executable, tmp_path / "main.py"], check=True)
 
 
 def respawning(dataset, **options):

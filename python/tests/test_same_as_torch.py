@@ -105,7 +105,21 @@ class LazySampler:
         return ([int(torch.randint(12, ())), at] for at in range(9))
 
 
+class RestartingSampler:
+    """Is its own iterator, and starts again at every `iter()`."""
+
+    def __iter__(self):
+        self.left = list(range(5))
+        return self
+
+    def __next__(self):
+        if not self.left:
+            raise StopIteration
+        return [self.left.pop()]
+
+
 SAMPLING = {
+    "restarting": lambda: {"batch_sampler": RestartingSampler()},
     "eager": lambda: {"sampler": EagerSampler(), "batch_size": None},
     "lazy": lambda: {"batch_sampler": LazySampler()},
     "weighted": lambda: {"sampler": data.WeightedRandomSampler([1, 2, 3], 7), "batch_size": 2},

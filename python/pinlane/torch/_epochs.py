@@ -110,7 +110,8 @@ class History:
                 return Draws(Sampling(loader), may_be_spent)
             return iter(loader._index_sampler)
 
-        if persistent if self.habits else not is_new_iterator:
+        keeps_seed = persistent and self.first_seed is not None
+        if keeps_seed if self.habits else not is_new_iterator:
             # As in `_reset` of torch's persistent iterator.
             if is_new_iterator or self.resumption:
                 self.base_seed = fresh_seed(self.base_seed, self.next_epoch, 0)

@@ -36,6 +36,8 @@ class Sampling:
                 if _random.is_generator(value):
                     self.own_generators[f"sampler{depth}.{name}"] = value
         self.generators = {**_random.GLOBALS, **self.own_generators}
+        self.is_torchs = all(type(it).__module__.startswith("torch.") for it in chain)
+        """If so, it draws from none of the global generators but torch's."""
         self.keeper = next(filter(has_state, chain), None)
         """The outermost sampler that has a state of its own."""
         self.is_batched = type(self.index_sampler) is BatchSampler
@@ -83,6 +85,10 @@ class Draws:
         finally:
             after = _random.snapshot(self._sampling.generators)
             self.starts = {k: v for k, v in before.items() if v != after[k]} | self.starts
+
+    @property
+    def has_begun(self) -> bool:
+        return self._drawn > 0
 
     def __iter__(self) -> "Draws":
         return self

@@ -51,21 +51,22 @@ class Checkpoints:
         epoch = history.latest
         persistent, has_workers = history.habits or self._habits
         position = epoch.position() if epoch else Position()
-        names = set(sampling.own_generators)
+        draws = epoch.indices if epoch and isinstance(epoch.indices, Draws) else None
+        names = {*sampling.own_generators, *(draws.starts if draws else ())}
         if sampling.generator is None:
             names.add("torch")
+        if not (sampling.is_torchs or (draws and draws.has_begun)):
+            # Which ones it draws from has yet to be seen.
+            names.update(_random.GLOBALS)
         progress = None
-        if epoch:
-            assert isinstance(epoch.indices, Draws)
-            names.update(epoch.indices.starts)
-            if not epoch.finished:
-                progress = {
-                    "delivered": position.delivered,
-                    "ahead": list(position.ahead),
-                    "next_worker": position.next_worker,
-                    "shared_seed": epoch.setup.shared_seed,
-                    "sampler": copy.deepcopy(epoch.indices.save(position.delivered)),
-                }
+        if epoch and draws and not epoch.finished:
+            progress = {
+                "delivered": position.delivered,
+                "ahead": list(position.ahead),
+                "next_worker": position.next_worker,
+                "shared_seed": epoch.setup.shared_seed,
+                "sampler": copy.deepcopy(draws.save(position.delivered)),
+            }
         workers = position.workers
         if progress is None:
             # Workers that do not persist begin each epoch with the consumer's dataset.
@@ -104,7 +105,9 @@ class Checkpoints:
             # Tried first, so that a bad state changes nothing.
             with _random.preserved(sampling.generators):
                 _random.restore(sampling.generators, state["generators"])
-        except (KeyError, TypeError, AttributeError, IndexError, RuntimeError) as error:
+                if resumption.sampler:
+                    _random.restore(sampling.generators, resumption.sampler["generators"])
+        except (LookupError, TypeError, AttributeError, OverflowError, RuntimeError) as error:
             raise ValueError(f"the state is malformed: {error!r}") from error
         check_workers(resumption, state["iterable"], self._num_workers)
         if state["iterable"] and any(n and not kept for n, _, kept in resumption.start.workers):
@@ -121,7 +124,7 @@ class Checkpoints:
         history.next_epoch, history.resumption = state["epoch"], resumption
         history.first_seed, history.base_seed = state["first_seed"], state["base_seed"]
         persistent, has_workers = state["habits"]
-        history.habits = None if state["first_seed"] is None else (persistent, has_workers)
+        history.habits = (persistent, has_workers)
         self._loaded = state
 
 
@@ -137,7 +140,7 @@ def _parse(state: dict[str, Any]) -> Resumption:
     _count(state, "epoch"), _count(state, "base_seed"), state["sampler"]
     if state["first_seed"] is not None:
         _count(state, "first_seed")
-    if len(state["habits"]) != 2:
+    if [type(it) for it in state["habits"]] != [bool, bool]:
         raise ValueError(f"the state is malformed: habits is {state['habits']!r}")
     workers = [
         (_count(it, "batches"), bool(it["ended"]), it["state"] and pickle.dumps(it["state"]))
@@ -147,6 +150,8 @@ def _parse(state: dict[str, Any]) -> Resumption:
     if progress is None:
         return Resumption(Position(workers=workers), num_workers, None, None)
     sampler = {key: progress["sampler"][key] for key in Draws.SAVED}
+    if not (type(sampler["exhausted"]) is type(sampler["over"]) is bool):
+        raise ValueError("the state is malformed: exhausted and over must be True or False")
     drawn = _count(sampler, "drawn")
     delivered = _count(progress, "delivered", drawn + 1)
     _count(sampler, "at", delivered + 1)
