@@ -162,7 +162,8 @@ def _naming_device_state(loader: Any) -> Iterator[None]:
 def _without_consumer_parts(loader: Any) -> Iterator[None]:
     """fastai sends a worker the whole loader, which its parts refer back to. So no copy will do."""
     kept = []
-    for attributes in map(vars, _layers(loader)):
+    for layer in _layers(loader):
+        attributes = vars(layer)
         names = attributes.keys() & {*_CONSUMER_HOOKS, *_CONSUMER_STATE}
         kept.append((attributes, {name: attributes.pop(name) for name in names}))
         attributes.update(
@@ -198,9 +199,9 @@ def _install() -> None:
     def new_empty(self: Any) -> Any:
         # This is what `Learner.export` writes, and it must load where pinlane is not installed.
         dls = stock_new_empty(self)
-        for attributes in map(vars, dls.loaders):
-            if attributes.pop("_pinlane", None):
-                del attributes["stats"]
+        for loader in dls.loaders:
+            if "_pinlane" in vars(loader):
+                del loader._pinlane, loader.stats
         return dls
 
     load.DataLoader.new, core.DataLoaders.new_empty = new, new_empty
