@@ -1,7 +1,7 @@
 //! What the processes of a run tell each other, apart from pinlane and in spite of any kill.
 
 use std::fs::File;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 use test_support::PATIENCE;
@@ -72,14 +72,10 @@ pub struct Board {
 impl Board {
     /// Returns the path by which other processes open it, which goes with this process.
     pub fn create() -> (&'static Self, String) {
-        // SAFETY: the name is a C string, and on success nothing else owns the descriptor.
-        let file = unsafe {
-            let fd = libc::memfd_create(c"board".as_ptr(), libc::MFD_CLOEXEC);
-            assert!(fd >= 0, "cannot create the board");
-            &*Box::leak(Box::new(File::from_raw_fd(fd)))
-        };
-        file.set_len(size_of::<Self>() as u64).unwrap();
-        let path = format!("/proc/{}/fd/{}", std::process::id(), file.as_raw_fd());
+        // SAFETY: the name is a C string.
+        let fd = unsafe { libc::memfd_create(c"board".as_ptr(), libc::MFD_CLOEXEC) };
+        let path = format!("/proc/{}/fd/{fd}", std::process::id());
+        std::fs::write(&path, [0; size_of::<Self>()]).expect("create the board");
         (Self::open(&path), path)
     }
 

@@ -24,10 +24,12 @@ use board::Board;
 use clap::Parser;
 use role::{Cast, Role};
 use scenario::{Kind, Scenario};
+use std::sync::LazyLock;
 
 /// Runs the scenario on the command line, or plays a part in it.
 pub fn main() {
-    let scenario = &*Box::leak(Box::new(Scenario::parse()));
+    static SCENARIO: LazyLock<Scenario> = LazyLock::new(Scenario::parse);
+    let scenario = &*SCENARIO;
     // A panic on any thread is a failure, also on one of the library's.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
