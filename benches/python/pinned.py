@@ -10,11 +10,12 @@ from typing import Any
 
 import torch
 import workloads
-from compare import CHECKED_BATCHES, spread
+from report import spread
 from torch.utils._pytree import tree_map
 
 import pinlane.torch
 
+CHECKED_BATCHES = 6
 WAYS: dict[str, tuple[Any, dict[str, Any]]] = {
     "torch, pin_memory": (torch.utils.data.DataLoader, {"pin_memory": True}),
     "pinlane, pin_memory": (pinlane.torch.DataLoader, {"pin_memory": True}),
