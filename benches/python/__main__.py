@@ -8,6 +8,7 @@ import argparse
 import os
 import platform
 from importlib.metadata import version
+from multiprocessing import resource_tracker
 from pathlib import Path
 
 import chart
@@ -40,10 +41,21 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
+def start_quiet_tracker() -> None:
+    """SPDL's workers unregister each segment twice, and Python's tracker prints every time."""
+    stderr = os.dup(2)
+    with open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), 2)
+        resource_tracker.ensure_running()
+    os.dup2(stderr, 2)
+    os.close(stderr)
+
+
 def main() -> None:
     arguments = parse_arguments()
     parts, rounds, seconds = arguments.parts, arguments.rounds, arguments.seconds
     torch.set_num_threads(1)
+    start_quiet_tracker()
     # What a first use imports is then there in every turn.
     for loader in (OURS, STOCK):
         list(loader([0], num_workers=1))

@@ -5,6 +5,8 @@ The peers get NumPy samples and the quickest collation that we know for them, un
 """
 
 import itertools
+import logging
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -83,6 +85,10 @@ def _spdl_threads(batches: Batches) -> Iterator[Any]:
 
 
 def _spdl_processes(batches: Batches) -> Iterator[Any]:
+    # The consumer's last batch outlives the arenas, about which SPDL complains at length.
+    logging.getLogger("spdl").setLevel(logging.ERROR)
+    sys.unraisablehook = lambda _: None
+
     def shard(worker: int) -> Iterable[Any]:
         return iterate_in_subprocess(
             lambda: map(batches.as_arrays, range(worker, len(batches), WORKERS)),

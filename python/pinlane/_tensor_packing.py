@@ -17,6 +17,8 @@ DTYPES = {getattr(torch, name): name for name in _native.dtypes() if hasattr(tor
 _GAP = 4096
 # A lone view, such as a column of a large table, is made dense if its span is this much larger.
 _WASTE_FACTOR, _WASTE_BYTES = 8, 1 << 20
+# The most items, and the longest text, that go without a pickle. The first also bounds the depth.
+_PLAIN_ITEMS, _PLAIN_TEXT = 100, 4096
 
 Reduction = tuple[Any, ...]
 
@@ -40,6 +42,53 @@ def as_array(tensor: Tensor) -> Tensor | None:
         return None
     tensor = _resolved(tensor.detach())
     return tensor if tensor.is_cpu else tensor.contiguous()
+
+
+def needs_no_packing(batch: Any) -> bool:
+    """Whether a batch is small, and so plain that the value tree alone brings it back the same.
+
+    That is host tensors that share nothing, numbers and text, in built-in containers.
+    """
+    seen: set[int] = set()
+    items = [batch]
+    for item in items:
+        cls = type(item)
+        if cls is Tensor:
+            if not _is_only_bytes(item):
+                return False
+            identity = item.untyped_storage()._cdata
+        elif cls is tuple or cls is list or cls is dict:
+            if len(items) + len(item) > _PLAIN_ITEMS:
+                return False
+            if cls is dict and not all(type(key) is str and key.isascii() for key in item):
+                return False
+            items += item.values() if cls is dict else item
+            identity = id(item)
+        elif _is_scalar(item):
+            continue
+        else:
+            return False
+        if identity in seen:
+            return False
+        seen.add(identity)
+    return True
+
+
+def _is_only_bytes(tensor: Tensor) -> bool:
+    return (
+        tensor.is_cpu
+        and _is_dense(tensor)
+        and not (tensor.requires_grad or tensor.__dict__ or tensor.is_neg() or tensor.is_conj())
+        and tensor.is_contiguous()
+        and _travels_alone(tensor)
+    )
+
+
+def _is_scalar(item: Any) -> bool:
+    cls = type(item)
+    if cls is str:
+        return bool(len(item) <= _PLAIN_TEXT and item.isascii())
+    return -(2**63) <= item < 2**63 if cls is int else item is None or cls is bool or cls is float
 
 
 class Views:

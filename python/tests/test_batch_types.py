@@ -54,6 +54,12 @@ def rows():
 
 KINDS = {
     "no tensor": lambda: {"a": None, 1: (2**80, 1j, {3})},
+    "plain": lambda: {"a": (grid(), [None, True, -(2**63), 0.5, "text"]), "b": {}},
+    "long integer": lambda: [grid(), 2**63],
+    "lone surrogate": lambda: [grid(), "\ud800"],
+    "lone surrogate in a key": lambda: {"\ud800": grid()},
+    "lazy conjugate": lambda: torch.tensor([1j, 2]).conj(),
+    "lazy negative": lambda: grid()._neg_view(),
     "dataclass": lambda: Record(grid(), np.arange(5)),
     "named tuple": lambda: Pair(grid(), (grid(),)),
     "subclasses": lambda: (noted(Fields(a=grid())), noted(Items([grid()]))),
@@ -123,6 +129,19 @@ def test_identity_sharing_and_strides_are_kept():
     assert last.is_contiguous(memory_format=torch.channels_last)
     base.zero_()
     assert not transposed.any() and not halves.any() and other.any()
+
+
+def test_a_batch_that_is_otherwise_plain_keeps_what_it_shares():
+    def cycle():
+        items = [grid()]
+        items.append(items)
+        return items
+
+    halves, tensors, lists, looped = carried(
+        lambda: grid().split(2), lambda: [grid()] * 2, lambda: [[1]] * 2, cycle
+    )
+    assert storage_of(halves[0]) == storage_of(halves[1])
+    assert tensors[0] is tensors[1] and lists[0] is lists[1] and looped[1] is looped
 
 
 def test_only_the_bytes_that_views_reach_travel():

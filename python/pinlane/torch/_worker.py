@@ -11,7 +11,7 @@ from torch.utils.data import _utils, default_collate
 
 from .. import _native
 from .._packing import pack
-from .._tensor_packing import Views
+from .._tensor_packing import Views, needs_no_packing
 from . import _collate
 from ._fetcher import Fetcher, Recipe
 from ._heap import Heap
@@ -114,7 +114,9 @@ class _Worker:
             if is_default and link.reply_collated(samples):
                 return
             # Nothing here may keep the batch, or its tensors would have to be copied.
-            holder = [pack(collate_fn(samples), Views(self._job.device, _collate.empty))]
+            holder = [collate_fn(samples)]
+            if not needs_no_packing(holder[0]):
+                holder[0] = pack(holder[0], Views(self._job.device, _collate.empty))
         except StopIteration:
             if not self._recipe.is_stream:
                 raise

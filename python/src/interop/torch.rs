@@ -44,11 +44,51 @@ impl Exchange {
     }
 }
 
+/// A tensor's method without arguments. A built-in one is called as the interpreter would call it,
+/// since the stable ABI's way makes a tuple each time.
+struct Method {
+    unbound: Py<PyAny>,
+    built_in: Option<ffi::PyCFunction>,
+}
+
+impl Method {
+    fn of(torch: &Bound<'_, PyModule>, name: &str) -> PyResult<Self> {
+        let tensor_type = torch.getattr("Tensor")?;
+        let tensor = tensor_type.call0()?;
+        let bound = tensor.getattr(name)?;
+        let method = bound.as_ptr();
+        // SAFETY: the other three are asked only of a built-in function.
+        let built_in = unsafe {
+            let fits = ffi::PyCFunction_Check(method) != 0
+                && ffi::PyCFunction_GetFlags(method) == ffi::METH_NOARGS
+                && ffi::PyCFunction_GetSelf(method) == tensor.as_ptr();
+            fits.then(|| ffi::PyCFunction_GetFunction(method)).flatten()
+        };
+        let unbound = tensor_type.getattr(name)?.unbind();
+        Ok(Self { unbound, built_in })
+    }
+
+    /// # Safety
+    ///
+    /// `tensor` must be a `torch.Tensor`.
+    #[inline]
+    unsafe fn call<'py>(&self, tensor: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
+        let py = tensor.py();
+        match self.built_in {
+            // SAFETY: this is how `METH_NOARGS` is called, and it returns a new reference.
+            Some(function) => unsafe {
+                Bound::from_owned_ptr_or_err(py, function(tensor.as_ptr(), ptr::null_mut()))
+            },
+            None => self.unbound.bind(py).call1((tensor,)),
+        }
+    }
+}
+
 /// What we use of the module.
 pub struct Torch {
     module: Py<PyModule>,
     tensor_type: Py<PyAny>,
-    is_neg: Py<PyAny>,
+    is_neg: Method,
     untyped_storage: Py<PyAny>,
     exchange: Option<Exchange>,
 }
@@ -61,7 +101,7 @@ impl Torch {
             let module = py.import("torch")?;
             let tensor_type = module.getattr("Tensor")?;
             Ok(Self {
-                is_neg: tensor_type.getattr("is_neg")?.unbind(),
+                is_neg: Method::of(&module, "is_neg")?,
                 untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
                 exchange: Exchange::of(&tensor_type),
                 tensor_type: tensor_type.unbind(),
@@ -83,7 +123,9 @@ impl Torch {
         let py = tensor.py();
         let is_integer = matches!(dtype, Bool | U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64);
         let is_complex = matches!(dtype, Complex32 | Complex64 | Complex128);
-        Ok(self.is_neg.bind(py).call1((tensor,))?.is_truthy()?
+        assert!(self.is_tensor(tensor));
+        // SAFETY: it is a tensor.
+        Ok(unsafe { self.is_neg.call(tensor) }?.is_truthy()?
             || !is_integer && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
             || is_complex && tensor.call_method0(intern!(py, "is_conj"))?.is_truthy()?)
     }
@@ -95,18 +137,40 @@ impl Torch {
         tensor: &Bound<'_, PyAny>,
         visit: impl FnOnce(View<'_>) -> Result<R>,
     ) -> Result<R> {
+        match self.describe(tensor)? {
+            // SAFETY: the description is valid during the visit.
+            Some(description) => visit(unsafe { View::of(&description) }?),
+            None => visit(Capsule::of(tensor)?.view()?),
+        }
+    }
+
+    /// Like `read`, but only for a tensor that is `row` on the host, which is much cheaper to check.
+    #[inline]
+    pub fn read_like<R>(
+        &self,
+        tensor: &Bound<'_, PyAny>,
+        row: &Layout,
+        visit: impl FnOnce(&[u8]) -> R,
+    ) -> Option<R> {
+        let description = self.describe(tensor).ok()??;
+        // SAFETY: the description is valid during the visit.
+        unsafe { View::bytes_if(&description, row) }.map(visit)
+    }
+
+    /// Valid until the tensor is changed, which the GIL holds off. `None` if torch cannot do it.
+    #[inline]
+    fn describe(&self, tensor: &Bound<'_, PyAny>) -> PyResult<Option<DLTensor>> {
         let Some(describe) = self.exchange.and_then(|exchange| exchange.describe) else {
-            return visit(Capsule::of(tensor)?.view()?);
+            return Ok(None);
         };
         assert!(self.is_tensor(tensor));
         let mut description = MaybeUninit::uninit();
-        // SAFETY: the object is a tensor. On success the description is filled, and it stays valid
-        // until the tensor is changed, which the GIL holds off.
+        // SAFETY: the object is a tensor. On success the description is filled.
         unsafe {
             if describe(tensor.as_ptr(), description.as_mut_ptr()) != 0 {
-                return Err(PyErr::fetch(tensor.py()).into());
+                return Err(PyErr::fetch(tensor.py()));
             }
-            visit(View::of(description.assume_init_ref())?)
+            Ok(Some(description.assume_init()))
         }
     }
 

@@ -215,8 +215,13 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             if is_torch && self.torch.has_flags(sample, dtype)? {
                 return Ok(None);
             }
+            let offset = index * row.byte_len();
+            let write = |bytes: &[u8]| stacked.write_at(offset, bytes);
+            if is_torch && let Some(written) = self.torch.read_like(sample, &row, write) {
+                written?;
+                continue;
+            }
             or_decline!(self.read(sample, is_torch, |array| {
-                let offset = index * row.byte_len();
                 (*array.layout() == row).then(|| array.copy_into(&mut stacked, offset))
             }))?;
         }

@@ -4,7 +4,7 @@ use std::{marker::PhantomData, slice};
 
 use smallvec::SmallVec;
 
-use super::{DLDataType, DLTensor};
+use super::{DLDataType, DLDevice, DLTensor};
 use crate::{
     DType, Device, Layout, Strided,
     error::{Result, bail, error},
@@ -75,6 +75,31 @@ impl<'a> View<'a> {
             layout,
             memory: PhantomData,
         })
+    }
+
+    /// The bytes of a host tensor that has exactly `layout`, with no view made. `None` says nothing
+    /// about the tensor: [`View::of`] may still accept it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`View::of`].
+    #[inline]
+    pub unsafe fn bytes_if(tensor: &'a DLTensor, layout: &Layout) -> Option<&'a [u8]> {
+        let DLDataType { code, bits, lanes } = tensor.dtype;
+        let are = |given: *mut i64, wanted: &[usize]| {
+            // SAFETY: the rank is compared first, and the caller promises that many entries.
+            let is = |(axis, &wanted)| unsafe { given.add(axis).read() } == wanted as i64;
+            wanted.is_empty() || !given.is_null() && wanted.iter().enumerate().all(is)
+        };
+        let is_same = tensor.device == DLDevice::of(&Device::CPU)
+            && ((code, bits), lanes) == (layout.dtype().to_dlpack(), 1)
+            && usize::try_from(tensor.ndim) == Ok(layout.shape().len())
+            && are(tensor.shape, layout.shape())
+            && are(tensor.strides, layout.strides())
+            && !tensor.data.is_null();
+        let data = (tensor.data.cast::<u8>()).wrapping_add(tensor.byte_offset as usize);
+        // SAFETY: a layout is dense, so these are the bytes that the caller promises.
+        is_same.then(|| unsafe { slice::from_raw_parts(data, layout.byte_len()) })
     }
 
     /// The first element, on the host or on the device.

@@ -115,3 +115,21 @@ fn a_name_is_free_once_its_listener_is_gone_although_senders_linger() {
     let _successor = Listener::bind(&name).unwrap();
     assert!(Link::connect(&name).unwrap().is_some());
 }
+
+#[test]
+fn a_segment_large_enough_for_huge_pages_starts_as_zeros_and_is_shared_to_its_last_byte() {
+    for len in [4 << 20, (6 << 20) - 1, (6 << 20) + 4097] {
+        let segment = Segment::create_anonymous(len).unwrap();
+        let writer = segment.map().unwrap();
+        segment.reserve().unwrap();
+        let reader = segment.map().unwrap();
+        for offset in (0..len).step_by(4093).chain([len - 1]) {
+            // SAFETY: the offset lies in both mappings, which nothing else uses.
+            unsafe {
+                assert_eq!(reader.as_ptr().add(offset).read_volatile(), 0);
+                writer.as_ptr().add(offset).write_volatile(7);
+                assert_eq!(reader.as_ptr().add(offset).read_volatile(), 7);
+            }
+        }
+    }
+}

@@ -2,7 +2,7 @@
 
 use super::{Handle, Origin, failure};
 use crate::error::{Result, bail};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -10,6 +10,32 @@ use std::ptr::NonNull;
 pub(crate) fn page_size() -> usize {
     // SAFETY: sysconf only reads a setting.
     usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
+}
+
+/// The size of a huge page, if a segment of `len` bytes should lie in them. They make reserving it
+/// ten times cheaper, and mapping it again or freeing it nearly free.
+pub(super) fn huge_page_for(len: usize) -> Option<usize> {
+    // What one page table of eight-byte entries maps.
+    let huge = page_size() * (page_size() / 8);
+    (cfg!(target_os = "linux") && len >= 2 * huge).then_some(huge)
+}
+
+/// Takes `len` bytes of address space that start on a huge page, if they should and can.
+fn aligned_place(len: usize) -> Option<NonNull<libc::c_void>> {
+    let huge = huge_page_for(len)?;
+    let len = len.checked_next_multiple_of(page_size())?;
+    let size = NonZeroUsize::new(len.checked_add(huge)?)?;
+    // SAFETY: the kernel picks the address, and what is unmapped lies inside what it gave.
+    unsafe {
+        let wide = mmap_anonymous(None, size, ProtFlags::PROT_NONE, MapFlags::MAP_PRIVATE).ok()?;
+        let lead = wide.addr().get().wrapping_neg() % huge;
+        let start = wide.byte_add(lead);
+        if lead > 0 {
+            let _ = munmap(wide, lead);
+        }
+        let _ = munmap(start.byte_add(len), huge - lead);
+        Some(start)
+    }
 }
 
 /// A whole segment, mapped for reading and writing.
@@ -31,8 +57,17 @@ impl Mapping {
             bail!(InvalidData, "cannot map a segment of 0 bytes");
         };
         let access = ProtFlags::PROT_READ | ProtFlags::PROT_WRITE;
-        // SAFETY: the kernel picks the address, so nothing that exists is replaced.
-        let start = unsafe { mmap(None, size, access, MapFlags::MAP_SHARED, handle, 0) }
+        let place = aligned_place(len);
+        let (address, flags) = match place {
+            Some(place) => (
+                Some(place.addr()),
+                MapFlags::MAP_SHARED | MapFlags::MAP_FIXED,
+            ),
+            None => (None, MapFlags::MAP_SHARED),
+        };
+        // SAFETY: either the kernel picks the address, or only our own placeholder is replaced. After
+        // a failure the placeholder may be gone and its range reused, so it is left alone.
+        let start = unsafe { mmap(address, size, access, flags, handle, 0) }
             .map_err(|errno| failure(format_args!("map {len} bytes"), errno))?;
         Ok(Self {
             start: start.cast(),
@@ -62,6 +97,15 @@ impl Mapping {
         }
     }
 
+    /// Puts one huge page behind `range`, some page of which must exist. False if the kernel refuses,
+    /// as those before 6.1 do.
+    #[cfg(target_os = "linux")]
+    pub(super) fn collapse(&self, range: Range<usize>) -> bool {
+        const MADV_COLLAPSE: libc::c_int = 25;
+        // SAFETY: collapsing changes no byte.
+        unsafe { self.advise(range, MADV_COLLAPSE) }
+    }
+
     /// Frees the whole pages inside `range`, also for forked children that still map them.
     /// Unlike truncation this cannot make another process fault.
     ///
@@ -80,11 +124,12 @@ impl Mapping {
     /// # Safety
     /// The advice must not break a view of the range.
     #[cfg(target_os = "linux")]
-    unsafe fn advise(&self, range: Range<usize>, advice: libc::c_int) {
-        if range.start < range.end && range.end <= self.len {
-            // SAFETY: the range lies inside this mapping; the caller vouches for the advice.
-            unsafe { libc::madvise(self.as_ptr().add(range.start).cast(), range.len(), advice) };
+    unsafe fn advise(&self, range: Range<usize>, advice: libc::c_int) -> bool {
+        if range.is_empty() || range.end > self.len {
+            return false;
         }
+        // SAFETY: the range lies inside this mapping; the caller vouches for the advice.
+        unsafe { libc::madvise(self.as_ptr().add(range.start).cast(), range.len(), advice) == 0 }
     }
 }
 

@@ -116,6 +116,8 @@ impl Segment {
 
     /// Commits every page, so that a full file system is an error now and not SIGBUS later.
     pub(crate) fn reserve(&self) -> Result<()> {
+        #[cfg(target_os = "linux")]
+        self.take_huge_pages();
         // In steps, since a signal undoes the whole call and could so starve a large one.
         #[cfg(target_os = "linux")]
         for start in (0..self.len).step_by(RESERVE_STEP) {
@@ -136,6 +138,21 @@ impl Segment {
             })?;
         }
         Ok(())
+    }
+
+    /// As many as the kernel gives. Small pages make up the rest, and report any shortage.
+    #[cfg(target_os = "linux")]
+    fn take_huge_pages(&self) {
+        if let Some(huge) = super::mapping::huge_page_for(self.len)
+            && let Ok(mapping) = self.map()
+        {
+            for start in (0..=self.len - huge).step_by(huge) {
+                let is_seeded = nix::fcntl::posix_fallocate(&self.handle, start as _, 1).is_ok();
+                if !is_seeded || !mapping.collapse(start..start + huge) {
+                    break;
+                }
+            }
+        }
     }
 
     pub(crate) fn map(&self) -> Result<Mapping> {
