@@ -17,7 +17,9 @@ def test_import_and_probe_create_no_context(tmp_path):
     simulate(scenarios.probe_without_a_context, reports=tmp_path, profile="two-gpus")
 
 
-@pytest.mark.parametrize(("faults", "route"), [(None, "pinned"), ("cuMemHostRegister=801", "staged")])
+@pytest.mark.parametrize(
+    ("faults", "route"), [(None, "pinned"), ("cuMemHostRegister=801", "staged")]
+)
 def test_dlpack_makes_the_consumers_stream_wait_for_the_upload(faults, route, tmp_path):
     simulate(scenarios.upload_for_a_consumers_stream, route, reports=tmp_path, faults=faults)
 
