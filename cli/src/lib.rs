@@ -1,4 +1,5 @@
-//! The `pinlane` command as a library, so that the Python package can offer it too.
+//! The `pinlane` command as a library, so that the Python package can offer it too. It has no
+//! public API.
 
 mod clean;
 mod load;
@@ -39,6 +40,7 @@ enum Action {
 ///
 /// `own_command` is the program and the arguments that lead to this function again, such as
 /// `python -m pinlane`; workers are started with it. If it is empty, they run this executable.
+#[doc(hidden)]
 pub fn run(args: impl IntoIterator<Item = OsString>, own_command: &[OsString]) -> u8 {
     let arguments = match Arguments::try_parse_from(args) {
         Ok(arguments) => arguments,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use pinlane::{
     Batch, Device, Error, ErrorKind, Layout, Probe, Receiver, ReceiverOptions, Result, Route,
-    Sender, Stream, Strided, Value,
+    SenderOptions, Stream, Strided, Value,
 };
 
 const GPU: Device = Device::cuda(0);
@@ -33,7 +33,9 @@ pub(crate) struct Send {
 
 impl Send {
     pub(crate) fn run(&self) -> Result<()> {
-        let mut sender = Sender::connect(&self.channel)?;
+        // The channel was bound first, so if it is not there the command has ended.
+        let options = SenderOptions::new().wait_for_bind(false);
+        let mut sender = options.connect(&self.channel)?;
         for number in 0..BATCHES {
             let layout = Layout::of::<u32>([WORDS as usize])?;
             let mut tensor =

@@ -9,7 +9,7 @@ use super::report::{Doing, Who};
 use super::{Fed, Feed};
 use crate::engine::{Death, Dispatch, Engine, Pending, Plan, Position, Stats, Step};
 use crate::error::{ensure, fault};
-use crate::worker::{Description, decode_failure};
+use crate::worker::{Description, NO_LOADER, decode_failure};
 
 /// How often to look for a worker that died before it had a lane to show it.
 const START_POLL: Duration = Duration::from_millis(20);
@@ -93,7 +93,7 @@ impl Crew {
             self.engine.poll()?;
             for (worker, member) in self.members.list.iter_mut().enumerate() {
                 if !self.engine.has_joined(worker) && member.has_exited() {
-                    self.engine.notice_exit(worker);
+                    self.engine.notice_exit(worker)?;
                 }
             }
             let slice = Instant::now() + START_POLL;
@@ -152,12 +152,17 @@ impl Crew {
             _ => member.reap(Instant::now()).and(None),
         };
         let how = how.unwrap_or_else(|| format!("was lost ({})", death.cause));
+        let found_no_loader = member.exit_code() == Some(NO_LOADER);
         let doing = death
             .lost
             .first()
             .map(|it| self.doing(it.number, &it.order));
         let when = match &doing {
-            _ if !death.had_joined => "before it called `serve`".into(),
+            _ if !death.had_joined && found_no_loader => {
+                "because `serve` could not find this loader, as from another user or container"
+                    .into()
+            }
+            _ if !death.had_joined => "before it had connected through `serve`".into(),
             Some(doing) => format!("while {doing}"),
             None => "while idle".into(),
         };

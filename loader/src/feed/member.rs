@@ -74,6 +74,7 @@ pub(super) enum Member {
     /// Ended and waited for.
     Gone {
         pid: Option<u32>,
+        code: Option<i32>,
         /// Such as "ended with signal 9 (SIGKILL)". `None` if it had to be stopped or left behind.
         how: Option<String>,
     },
@@ -85,6 +86,15 @@ impl Member {
             Self::Process(child) => Some(child.id()),
             Self::Thread(_) => None,
             Self::Gone { pid, .. } => *pid,
+        }
+    }
+
+    /// The exit code of a process that has ended by itself.
+    pub fn exit_code(&mut self) -> Option<i32> {
+        match self {
+            Self::Process(child) => child.try_wait().ok()??.code(),
+            Self::Thread(_) => None,
+            Self::Gone { code, .. } => *code,
         }
     }
 
@@ -105,8 +115,9 @@ impl Member {
             thread::sleep(nap);
             nap = (nap * 2).min(Duration::from_millis(5));
         }
-        let (pid, has_exited) = (self.pid(), self.has_exited());
-        let how = match std::mem::replace(self, Self::Gone { pid, how: None }) {
+        let (pid, has_exited, code) = (self.pid(), self.has_exited(), self.exit_code());
+        let gone = |how| Self::Gone { pid, code, how };
+        let how = match std::mem::replace(self, gone(None)) {
             Self::Process(mut child) if has_exited => {
                 let status = child.wait().ok();
                 status.map(|status| format!("ended with {}", describe_exit(status)))
@@ -123,10 +134,7 @@ impl Member {
             Self::Thread(_) => None,
             Self::Gone { how, .. } => how,
         };
-        *self = Self::Gone {
-            pid,
-            how: how.clone(),
-        };
+        *self = gone(how.clone());
         how
     }
 }

@@ -14,6 +14,9 @@ use crate::error::fault;
 /// Tells a process that it is a worker, and whose.
 pub(crate) const ADDRESS_VARIABLE: &str = "PINLANE_WORKER";
 
+/// The exit code of a worker that finds no loader at its address: `EX_UNAVAILABLE`.
+pub(crate) const NO_LOADER: i32 = 69;
+
 /// Whether this process has taken up its address, which is good for one connection.
 static HAS_CONNECTED: AtomicBool = AtomicBool::new(false);
 
@@ -38,7 +41,8 @@ fn connect() -> Result<Worker> {
 }
 
 /// Makes batches from `dataset` for the loader that started this process, and then ends the
-/// process. It returns only to say why it cannot.
+/// process. It returns only to say why it cannot. If the loader has gone already, it ends the
+/// process at once, with exit code 69.
 ///
 /// From this call on, the process ends within a second of the loader's death, even while it is
 /// inside the dataset's code. Nothing watches before it, so build a slow dataset in [`serve_with`].
@@ -62,7 +66,15 @@ pub fn serve<Kind>(dataset: impl Source<Kind>) -> Result<Infallible> {
 pub fn serve_with<Kind, D: Source<Kind>>(
     build: impl FnOnce() -> DatasetResult<D>,
 ) -> Result<Infallible> {
-    let worker = connect()?;
+    use ErrorKind::{Closed, NotFound, PeerDied};
+    let worker = match connect() {
+        // After an early Ctrl-C each worker would print this. A loader that lives explains the code.
+        Err(error) if matches!(error.kind(), NotFound | Closed | PeerDied) => {
+            tracing::debug!(%error, "this worker leaves");
+            std::process::exit(NO_LOADER)
+        }
+        worker => worker?,
+    };
     worker.start_watchdog()?;
     build_and_work(worker, build)?;
     std::process::exit(0)

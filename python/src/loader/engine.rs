@@ -179,10 +179,7 @@ impl Engine {
     }
 
     fn notice_exit(&self, py: Python<'_>, worker: usize) -> Result<()> {
-        self.0.with(py, |engine| {
-            engine.notice_exit(worker);
-            Ok(())
-        })
+        self.0.with(py, |engine| engine.notice_exit(worker))
     }
 
     fn replace(&self, py: Python<'_>, worker: usize) -> Result<()> {

@@ -26,6 +26,13 @@ fn main() -> DatasetResult {
         "worker" => work(spec)?,
         "sleep" => std::thread::sleep(test_support::PATIENCE),
         "exit" => std::process::exit(3),
+        // As in another network namespace, where the channel's name means nothing.
+        "astray" => {
+            let address = std::env::var("PINLANE_WORKER")? + "-elsewhere";
+            // SAFETY: there is no other thread.
+            unsafe { std::env::set_var("PINLANE_WORKER", address) };
+            work(spec)?;
+        }
         "fail-to-build" => match serve_with::<_, Numbers>(|| Err("no such shard".into()))? {},
         // All workers but the first fail while the file `broken` exists.
         "fail-to-rebuild" => match serve_with(|| {
@@ -45,7 +52,12 @@ fn main() -> DatasetResult {
             eventually(|| Path::new(&args[3]).exists());
             Ok(Numbers(spec, 0))
         })? {},
-        "build-for-ever" => drop(builder.processes(2)?),
+        "serve-late" if is_worker() => {
+            println!("{}", std::process::id());
+            eventually(|| Path::new(&args[3]).exists());
+            work(spec)?;
+        }
+        "build-for-ever" | "serve-late" => drop(builder.processes(2)?),
         _ if is_worker() => work(spec)?,
         // Prints its workers' process ids, and then waits for the end of its input.
         "idle" => {

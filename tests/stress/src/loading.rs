@@ -96,8 +96,7 @@ pub fn play_worker(cast: &Cast) {
         }
         content::write(scenario, key, batch)
     }));
-    // It returns only if it cannot connect, which is right for an orphan.
-    assert!(scenario.kind == Kind::Orphans, "{served:?}");
+    panic!("{served:?}");
 }
 
 /// Every epoch must equal that of a loader with no workers.
@@ -169,7 +168,8 @@ pub fn run_orphans(cast: &Cast) {
         while let Some((pid, change)) = system::next_change() {
             match pid == trainer {
                 true => assert_eq!(change, Change::Killed),
-                false => assert!(matches!(change, Change::Exited(0 | 1)), "{change:?}"),
+                // Between orders, by the watchdog, or before it had connected.
+                false => assert!(matches!(change, Change::Exited(0 | 1 | 69)), "{change:?}"),
             }
         }
         delays.add(board.consumer.struck_at.get(), system::now());

@@ -51,6 +51,26 @@ fn a_block_held_at_a_fork_is_kept_until_the_child_exits() {
 }
 
 #[test]
+fn a_block_held_at_a_fork_with_no_descriptor_to_spare_is_never_reused() {
+    Role::new(&[], |_| {
+        let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+        let held = pass(&mut receiver, &mut sender, 77, MIB);
+        test_support::linux::limit_descriptors(64);
+        let mut hoard: Vec<_> =
+            std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+        // These two are for the test's own pipe.
+        hoard.truncate(hoard.len() - 2);
+        let child = Forked::new(move || assert_eq!(pattern::check(&held), 77));
+        drop(hoard);
+        (0..20).for_each(|seed| drop(pass(&mut receiver, &mut sender, seed, MIB)));
+        child.finish();
+        drop(pass(&mut receiver, &mut sender, 0, MIB));
+        assert_eq!(receiver.stats().held_bytes, MIB);
+    })
+    .run();
+}
+
+#[test]
 fn a_childs_tensor_survives_the_close_whichever_is_dropped_first() {
     for order in ["tensor first", "receiver first"] {
         Role::new(&[order], |args| {

@@ -35,6 +35,7 @@ macro_rules! dtypes {
             }
 
             /// The dtype with this number.
+            #[doc(hidden)]
             #[inline]
             pub const fn from_code(code: u8) -> Option<Self> {
                 match code {

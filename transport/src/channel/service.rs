@@ -157,11 +157,11 @@ impl Service {
             Step::LaneMade.reached();
             self.shared.bells.add(&lane.bell)?;
             let handles = [page.handle(), lane.bell.handle()];
-            connection.link.send(&greeting(Ok(self.terms)), &handles)?;
+            let welcome = || connection.link.send(&greeting(Ok(self.terms)), &handles);
+            self.shared.announce(lane.clone(), welcome)?;
             tracing::debug!(%lane, "joined");
             self.lanes_joined += 1;
             self.pool.add_lane(lane.clone());
-            self.shared.announce(lane.clone());
             connection.lane = Some(lane);
         }
         if let Some(lane) = &connection.lane {

@@ -133,3 +133,11 @@ fn a_segment_large_enough_for_huge_pages_starts_as_zeros_and_is_shared_to_its_la
         }
     }
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_peer_cannot_shorten_a_memfd() {
+    let segment = Segment::create_anonymous(8192).unwrap();
+    let shortened = nix::unistd::ftruncate(segment.handle(), 0);
+    assert_eq!(shortened, Err(nix::errno::Errno::EPERM));
+}

@@ -247,11 +247,14 @@ impl Engine {
     }
 
     /// Reports that a worker's process has ended, which no lane can tell before it has connected.
-    pub fn notice_exit(&mut self, worker: usize) {
+    pub fn notice_exit(&mut self, worker: usize) -> Result<()> {
+        // It may have connected since the last look, and then its lane tells more.
+        self.poll()?;
         let status = self.roster.seats.get(worker).map(|seat| &seat.status);
         if let Some(Status::Starting) = status {
             self.bury(worker, fault!(PeerDied, "it never connected"));
         }
+        Ok(())
     }
 
     /// Makes room for a worker in this one's place, at a new [`address`](Self::address). It will

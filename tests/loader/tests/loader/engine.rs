@@ -100,7 +100,7 @@ fn a_worker_that_was_given_up_cannot_take_its_replacements_orders() {
     begin(&mut engine, 1);
     assert_eq!(engine.awaited()[0].order, [0]);
     let old = engine.address(0);
-    engine.notice_exit(0);
+    engine.notice_exit(0).unwrap();
     for _ in 0..2 {
         let Ok(Step::Died(death)) = engine.next(PATIENCE) else {
             panic!("no death");
@@ -115,6 +115,21 @@ fn a_worker_that_was_given_up_cannot_take_its_replacements_orders() {
     assert_eq!(late.next(PATIENCE).unwrap(), Work::Stop);
     engine.dismiss();
     replacement.join().unwrap();
+}
+
+#[test]
+fn a_worker_that_ends_right_after_connecting_has_joined() {
+    let mut engine = Engine::bind(ReceiverOptions::new(), PLAN).unwrap();
+    for _ in 0..200 {
+        drop(Worker::connect(&engine.address(0), SenderOptions::new()).unwrap());
+        engine.notice_exit(0).unwrap();
+        begin(&mut engine, 1);
+        let Ok(Step::Died(death)) = engine.next(PATIENCE) else {
+            panic!("no death");
+        };
+        assert!(death.had_joined);
+        engine.replace(0);
+    }
 }
 
 #[test]

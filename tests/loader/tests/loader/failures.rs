@@ -133,8 +133,10 @@ fn workers_that_cannot_start_say_why() {
     let start = |command| builder().command(2, command);
     let missing = start(Command::new("./no-such-worker"));
     assert_error(missing, ErrorKind::NotFound, &["no-such-worker"]);
-    let phrases = ["exit code 3", "before it called `serve`"];
+    let phrases = ["exit code 3", "before it had connected through `serve`"];
     assert_error(start(actor("exit", &spec)), ErrorKind::PeerDied, &phrases);
+    let phrases = ["exit code 69", "could not find this loader"];
+    assert_error(start(actor("astray", &spec)), ErrorKind::PeerDied, &phrases);
     let phrases = ["cannot build the dataset: no such shard"];
     assert_error(
         start(actor("fail-to-build", &spec)),

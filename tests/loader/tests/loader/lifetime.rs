@@ -79,6 +79,17 @@ fn workers_that_are_building_their_dataset_end_with_their_killed_parent() {
 }
 
 #[test]
+fn workers_whose_parent_went_before_they_served_say_nothing() {
+    let directory = tempfile::tempdir().unwrap();
+    let gate = directory.path().join("gate");
+    let (mut parent, workers) =
+        parent_and_workers(actor("serve-late", &Spec::numbers(8)).arg(&gate));
+    parent.kill().and_then(|()| parent.wait()).unwrap();
+    std::fs::File::create(gate).unwrap();
+    assert_they_leave_quietly(parent, &workers);
+}
+
+#[test]
 fn workers_persist_across_epochs_and_are_reaped_even_when_stopped() {
     let mut loader = start(
         builder(),

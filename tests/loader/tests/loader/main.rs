@@ -9,6 +9,7 @@ mod files;
 mod lifetime;
 mod logs;
 mod order;
+mod releases;
 mod resume;
 mod streams;
 mod support;

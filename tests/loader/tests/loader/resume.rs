@@ -58,7 +58,7 @@ fn stateful_datasets_and_streams_resume_exactly() {
 }
 
 /// Takes more samples each time that it is asked.
-struct Curriculum(u8);
+pub struct Curriculum(pub u8);
 
 impl Sampler for Curriculum {
     fn indices(&mut self, _: usize, _: u64, rng: &mut Rng) -> DatasetResult<Vec<usize>> {
@@ -139,7 +139,7 @@ fn a_running_loader_can_be_rolled_back() {
     }
 }
 
-/// As the first release wrote it. Every later one must read it, and give the same batches.
+/// A small state for the tests to spoil.
 const VERSION_1: &str = r#"{"version":1,"dataset":{"len":10,"is_stateful":false},
 "batching":{"batch_size":4,"drop_last":false,"shard":{"rank":0,"world_size":1},"pad_shards":false},
 "sampler":"shuffle","seed":7,"epoch":3,"sampler_state":null,
@@ -154,7 +154,7 @@ fn load(builder: LoaderBuilder, spec: &Spec, json: &str) -> pinlane::Result<Load
 }
 
 #[test]
-fn a_state_of_the_first_release_gives_the_same_batches() {
+fn the_small_state_loads_until_it_is_spoiled() {
     let mut loader = load(builder().shuffle(true), &Spec::numbers(10), VERSION_1).unwrap();
     assert_eq!(indices(&rest_of_epoch(&mut loader)), [7, 5, 6, 1, 3, 8]);
 }

@@ -141,10 +141,16 @@ impl Shared {
             .collect()
     }
 
-    pub fn announce(&self, lane: Arc<Lane>) {
-        lock(&self.new_lanes).push(lane);
+    /// Gives the receiver a lane if `welcome` succeeds. The two are one step, so that a receive that
+    /// starts after `connect` has returned meets the lane.
+    pub fn announce(&self, lane: Arc<Lane>, welcome: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mut new_lanes = lock(&self.new_lanes);
         self.has_new_lanes.store(true, Ordering::SeqCst);
+        welcome()?;
+        new_lanes.push(lane);
+        drop(new_lanes);
         self.receiver_bell.ring();
+        Ok(())
     }
 
     #[inline]
