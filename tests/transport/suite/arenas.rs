@@ -33,10 +33,8 @@ fn copies_work_at_any_offset_and_are_bounded() {
         arena.write(offset, &written).unwrap();
         arena.read(offset, &mut read).unwrap();
         // SAFETY: nothing else has the arena open.
-        assert_eq!(
-            (&read, &read[..]),
-            (&written, unsafe { &arena.as_slice()[offset..][..len] })
-        );
+        let in_place = unsafe { &arena.as_slice()[offset..][..len] };
+        assert_eq!((&read, &read[..]), (&written, in_place));
     }
     assert_error(
         arena.write(99, &[0; 2]),
@@ -86,10 +84,8 @@ fn the_shared_memory_crate_opens_our_arenas_and_we_open_its() {
     Role::new(&[ours.os_name()], |args| {
         let theirs = ShmemConf::new().os_id(args[0]).open().unwrap();
         // SAFETY: the parent only waits.
-        assert_eq!(
-            (theirs.len(), unsafe { &theirs.as_slice()[..12] }),
-            (5000, &b"from pinlane"[..])
-        );
+        let start = unsafe { &theirs.as_slice()[..12] };
+        assert_eq!((theirs.len(), start), (5000, &b"from pinlane"[..]));
     })
     .run();
 
