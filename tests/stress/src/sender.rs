@@ -110,7 +110,7 @@ fn linger(cast: &Cast, sender: Option<Sender>, seat: &Seat, number: u64) {
     let mut sender = sender.expect("the child has its own copy");
     assert_eq!(sender.batch().unwrap_err().kind(), ErrorKind::Forked);
     // Dropping it must not end the parent's lane, nor keeping it prolong that.
-    let _kept = (number % 2 == 0).then_some(sender);
+    let _kept = number.is_multiple_of(2).then_some(sender);
     let start = Instant::now();
     while seat.number.get() == number && !cast.board.over.is_set() && start.elapsed() < 2 * PATIENCE
     {
