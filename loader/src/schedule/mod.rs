@@ -60,7 +60,7 @@ pub(crate) struct Order {
 struct Slot {
     queue: VecDeque<Order>,
     position: WorkerPosition,
-    /// Deaths since its last delivered reply.
+    /// Deaths in this epoch since its last delivered reply.
     deaths: u32,
 }
 
@@ -122,6 +122,7 @@ impl Schedule {
         let mut workers = from.workers.into_iter();
         for slot in &mut self.slots {
             slot.position = workers.next().unwrap_or_default();
+            slot.deaths = 0;
         }
         self.active = self.slots.iter().filter(|s| !s.position.ended).count();
         self.next_number = from.delivered;

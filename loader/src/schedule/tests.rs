@@ -198,12 +198,14 @@ fn a_fast_worker_gets_more_than_its_share() {
 }
 
 #[test]
-fn deaths_are_counted_until_the_worker_delivers() {
+fn deaths_are_counted_until_the_worker_delivers_or_an_epoch_begins() {
     let mut schedule = Schedule::new(plan(1, 2, Dispatch::Free, true));
     schedule.submit(b"poison", |_| 0);
     assert_eq!([schedule.note_death(0), schedule.note_death(0)], [1, 2]);
     assert_eq!(schedule.orders(0)[0].bytes, b"poison");
     schedule.deliver(0, 0, None);
+    assert_eq!(schedule.note_death(0), 1);
+    schedule.begin(Position::default()).unwrap();
     assert_eq!(schedule.note_death(0), 1);
 }
 
