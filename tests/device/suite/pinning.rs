@@ -198,6 +198,7 @@ fn a_refusal_is_an_error_when_the_pinned_route_is_forced() {
 #[test]
 fn nothing_copies_or_polls_behind_a_slow_consumer() {
     simulate([Profile::Discrete, Profile::Nano], || {
+        #[cfg(target_os = "linux")]
         let threads = test_support::linux::threads();
         let mut channel = Channel::bind(uploading());
         let _worker = channel.start(&Job::new(Made::OnHost, 100, 5 * MIB));
@@ -206,6 +207,7 @@ fn nothing_copies_or_polls_behind_a_slow_consumer() {
         std::thread::sleep(std::time::Duration::from_millis(200));
         assert_eq!(Process::current().driver_calls(), before);
         // The service thread and its helper.
+        #[cfg(target_os = "linux")]
         assert!(test_support::linux::threads() <= threads + 2);
     });
 }

@@ -61,6 +61,7 @@ impl Job {
         }
     }
 
+    #[cfg(target_os = "linux")]
     pub fn idling(self) -> Self {
         Self {
             lingers: Some(false),

@@ -192,7 +192,8 @@ impl Link {
             handles.iter().map(|h| h.as_fd().as_raw_fd()).collect();
         let rights = [ControlMessage::ScmRights(&fds)];
         let control = if fds.is_empty() { &[][..] } else { &rights };
-        let flags = MsgFlags::MSG_DONTWAIT | MsgFlags::MSG_NOSIGNAL;
+        // nix has no name for the second on macOS.
+        let flags = MsgFlags::from_bits_retain(libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL);
         let fd = self.socket.as_fd().as_raw_fd();
         match net::sendmsg::<()>(fd, &[IoSlice::new(bytes)], control, flags, None) {
             Ok(sent) if sent == bytes.len() => Ok(()),
