@@ -1,6 +1,8 @@
 //! A dropped tensor is not a free block.
 
-use pinlane::{Batch, ReceiverOptions, Route};
+use std::sync::mpsc;
+
+use pinlane::{Batch, ReceiverOptions, Route, Stream};
 use sim_harness::{Process, Profile, cuda};
 
 use crate::support::user::User;
@@ -31,6 +33,14 @@ pub fn copy_late_and_drop(
         addresses.insert(image.as_ptr());
     }
     worker.finish();
+    assert_copied(user, &job);
+    assert!(
+        addresses.len() < BATCHES as usize,
+        "no block was reused, so nothing was shown"
+    );
+}
+
+fn assert_copied(user: &User, job: &Job) {
     for sample in job.samples() {
         let copied = user.read_own(sample.number as usize * BYTES, BYTES);
         assert!(
@@ -38,10 +48,6 @@ pub fn copy_late_and_drop(
             "the late copy of {sample:?} read wrong bytes"
         );
     }
-    assert!(
-        addresses.len() < BATCHES as usize,
-        "no block was reused, so nothing was shown"
-    );
 }
 
 pub fn user_on(device: u32) -> User {
@@ -104,6 +110,36 @@ fn a_named_stream_replaces_the_fence_on_the_whole_context() {
         },
     );
 }
+
+fn the_per_thread_stream_is_fenced_whichever_thread_used_it() {
+    let user = user_on(0);
+    let mut channel = Channel::bind(uploading());
+    // SAFETY: a built-in stream.
+    let per_thread = unsafe { Stream::from_raw(cuda::Stream::PER_THREAD.0 as _) };
+    channel.receiver.set_stream(per_thread);
+    channel.receiver.set_fence_stream(Some(per_thread));
+    let job = Job::new(Made::OnHost, BATCHES, BYTES);
+    let worker = channel.start(&job);
+    let (batches, received) = mpsc::sync_channel::<Batch>(0);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            cuda::set_current(user.context).unwrap();
+            for (index, batch) in received.into_iter().enumerate() {
+                let image = batch.tensor("image").unwrap();
+                user.copy_late_on(cuda::Stream::PER_THREAD, image, index * BYTES);
+            }
+            cuda::synchronize(cuda::Stream::PER_THREAD).unwrap();
+        });
+        let batches = batches;
+        (0..BATCHES).for_each(|_| batches.send(channel.next()).unwrap());
+    });
+    worker.finish();
+    assert_copied(&user, &job);
+}
+everywhere!(
+    the_per_thread_stream_is_fenced_whichever_thread_used_it,
+    [Profile::Discrete]
+);
 
 fn work_on_a_tensor_that_outlived_its_channel_ends_before_the_memory_does() {
     let user = user_on(0);

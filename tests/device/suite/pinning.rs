@@ -124,6 +124,7 @@ fn the_current_context_is_left_as_it_was() {
             });
             drop(channel);
             assert_eq!(cuda::current(), Ok(expected));
+            let _user = (expected == cuda::Context(0)).then(|| User::new(0, 0));
             assert_eq!(cuda::exchange_capture_mode(0), Ok(0));
         }
     };

@@ -36,21 +36,22 @@ impl User {
 
     /// Queues a copy of a pinned or device tensor, and keeps no reference to it.
     pub fn copy_late(&self, tensor: &Tensor, offset: usize) {
+        self.copy_late_on(self.stream, tensor, offset);
+    }
+
+    pub fn copy_late_on(&self, stream: cuda::Stream, tensor: &Tensor, offset: usize) {
         // The simulator is always late. A real device has to be held up.
         if !cuda::is_simulated() {
-            cuda::launch(self.stream, || {
-                std::thread::sleep(Duration::from_millis(20))
-            })
-            .unwrap();
+            cuda::launch(stream, || std::thread::sleep(Duration::from_millis(20))).unwrap();
         }
         let (target, len) = (self.memory + offset as u64, tensor.layout().byte_len());
         if tensor.device().is_cpu() {
             // SAFETY: that the memory outlasts the copy is the promise under test.
             unsafe { Host::from_raw(tensor.as_ptr(), len) }
-                .upload(target, self.stream)
+                .upload(target, stream)
                 .unwrap();
         } else {
-            cuda::copy_on_device(target, tensor.as_ptr() as u64, len, self.stream).unwrap();
+            cuda::copy_on_device(target, tensor.as_ptr() as u64, len, stream).unwrap();
         }
     }
 

@@ -53,6 +53,8 @@ pub fn register(call: &mut Call, address: usize, len: usize, flags: u32) -> Resu
             owned: None,
         },
     );
+    // The driver does not promise that a forked child keeps what was registered.
+    os::set_inherited(address, len, false);
     call.report.acquired("registration");
     call.report.add("size", "registration", len as i64);
     Ok(())
@@ -68,6 +70,7 @@ pub fn unregister(call: &mut Call, address: usize) -> Result {
         code::HOST_MEMORY_NOT_REGISTERED,
     )?;
     call.check_still_mapped(address);
+    os::set_inherited(address, call.pinned[&address].len, true);
     unpin(call, address, "registration")
 }
 

@@ -121,7 +121,7 @@ exports! {
     Context 10010 cuStreamBeginCapture_v2(stream: Handle, mode: u32) => stream::begin_capture;
     Context 10000 cuStreamEndCapture(stream: Handle, out: Out<Handle>) => stream::end_capture;
     Context 10000 cuStreamIsCapturing(stream: Handle, out: Out<u32>) => stream::capture_status;
-    Init 10010 cuThreadExchangeStreamCaptureMode(mode: Out<u32>) => stream::exchange_capture_mode;
+    Context 10010 cuThreadExchangeStreamCaptureMode(mode: Out<u32>) => stream::exchange_capture_mode;
     Init 10000 cuGraphDestroy(graph: Handle) => stream::destroy_graph;
 
     Context 2000 cuEventCreate(out: Out<Handle>, flags: u32) => event::create;

@@ -224,3 +224,17 @@ pub fn is_mapped(address: usize, len: usize) -> bool {
         libc::msync((address - slack) as _, len + slack, libc::MS_ASYNC) == 0
     }
 }
+
+/// Whether forked children get the range. One that is not whole pages is left alone.
+pub fn set_inherited(address: usize, len: usize, is_inherited: bool) {
+    let advice = match is_inherited {
+        true => libc::MADV_DOFORK,
+        false => libc::MADV_DONTFORK,
+    };
+    // SAFETY: neither call changes anything that this process can see.
+    unsafe {
+        if len.is_multiple_of(libc::sysconf(libc::_SC_PAGESIZE) as usize) {
+            libc::madvise(address as _, len, advice);
+        }
+    }
+}

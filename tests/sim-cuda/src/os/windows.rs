@@ -207,3 +207,6 @@ pub fn backing(address: usize, len: usize) -> Option<Backing> {
 pub fn is_mapped(address: usize, len: usize) -> bool {
     backing(address, len).is_some()
 }
+
+/// There are no forks here.
+pub fn set_inherited(_address: usize, _len: usize, _is_inherited: bool) {}

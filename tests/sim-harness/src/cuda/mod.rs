@@ -197,6 +197,11 @@ pub fn pointer_attribute(attribute: i32, address: u64) -> Result<u64> {
     .map(|room| room[0])
 }
 
+/// `cuStreamGetCtx`.
+pub fn stream_context(stream: Stream) -> Result<Context> {
+    output(|out| call!(cuStreamGetCtx(stream => Stream, out => *mut Context)))
+}
+
 /// `cuStreamEndCapture`.
 pub fn end_capture(stream: Stream) -> Result<Graph> {
     output(|out| call!(cuStreamEndCapture(stream => Stream, out => *mut Graph)))

@@ -258,6 +258,9 @@ impl BlockOwner for PooledArena {
     fn pin(&self, with: &Arc<Accelerator>) -> Result<()> {
         let register = || {
             with.backend.register(with.index, self.region())?;
+            if let Memory::Host(mapping) = &self.memory {
+                mapping.keep_in_forks();
+            }
             self.shared.pinned_bytes.fetch_add(self.len, Relaxed);
             Ok(with.clone())
         };

@@ -28,7 +28,8 @@ unsafe impl Sync for Context {}
 impl Context {
     /// Creates the context unless it is active already.
     pub fn retain(driver: &'static Driver, device: CUdevice) -> Result<Arc<Self>> {
-        let _relaxed = RelaxedCapture::begin(driver)?;
+        // The driver may refuse this on a thread that has no context.
+        let _relaxed = RelaxedCapture::begin(driver);
         let mut raw = ptr::null_mut();
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuDevicePrimaryCtxRetain(&mut raw, device)) }?;
@@ -67,10 +68,10 @@ impl Context {
     /// Runs `work` with this context current, and leaves the thread as it was.
     pub fn run<T>(&self, work: impl FnOnce(&'static Driver) -> Result<T>) -> Result<T> {
         self.check_origin()?;
-        let _relaxed = RelaxedCapture::begin(self.driver)?;
         // SAFETY: the context is retained.
         unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw)) }?;
         let _pushed = Pushed(self.driver);
+        let _relaxed = RelaxedCapture::begin(self.driver)?;
         work(self.driver)
     }
 

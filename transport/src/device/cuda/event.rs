@@ -33,7 +33,7 @@ impl Event {
         context.run(|driver| {
             let event = Self::unrecorded(context)?;
             // SAFETY: the event is ours, and a `Stream` is alive by its contract.
-            unsafe { call!(driver, cuEventRecord(event.raw, stream.as_raw().cast())) }?;
+            unsafe { call!(driver, cuEventRecord(event.raw, stream.for_driver())) }?;
             Ok(event)
         })
     }

@@ -57,7 +57,7 @@ impl Drop for OwnedStream {
 }
 
 fn raw(stream: Stream) -> CUstream {
-    stream.as_raw().cast()
+    stream.for_driver()
 }
 
 /// Whether work given to the stream would go into a graph, or break one.

@@ -97,6 +97,15 @@ impl Mapping {
         }
     }
 
+    /// Keeps the mapping in forked children, from which a driver that pins it may withhold it.
+    pub(crate) fn keep_in_forks(&self) {
+        // SAFETY: this is the state in which the mapping was made.
+        #[cfg(target_os = "linux")]
+        unsafe {
+            self.advise(0..self.len, libc::MADV_DOFORK)
+        };
+    }
+
     /// Puts one huge page behind `range`, some page of which must exist. False if the kernel refuses,
     /// as those before 6.1 do.
     #[cfg(target_os = "linux")]

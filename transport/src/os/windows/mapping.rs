@@ -88,6 +88,9 @@ impl Mapping {
         }
     }
 
+    /// There are no forks here.
+    pub(crate) fn keep_in_forks(&self) {}
+
     /// Lets the system take the whole pages inside `range` without saving them. They count against
     /// the commit limit until the section's last view is gone.
     ///

@@ -88,6 +88,12 @@ pub fn checks() -> Vec<Check> {
         Check::new("capture: a relaxed thread allocates", "0 0", || {
             from_another_thread(RELAXED, |_| cuda::alloc(MIB).map(drop))
         }),
+        Check::new("capture: a relaxed thread frees", "0 0", || {
+            from_another_thread(RELAXED, |_| cuda::free(cuda::alloc(MIB)?))
+        }),
+        Check::new("capture: ask for its stream's context", "0 0", || {
+            during_capture(|scene| cuda::stream_context(scene.stream).map(drop))
+        }),
         Check::new("capture: a thread queries an event", "900 901", || {
             from_another_thread(GLOBAL, |scene| cuda::query_event(scene.event))
         }),

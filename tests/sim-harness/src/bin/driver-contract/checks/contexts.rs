@@ -180,5 +180,10 @@ fn contexts() -> Vec<Check> {
             },
         )
         .choice(),
+        Check::new("with no context: exchange the capture mode", "201", || {
+            cuda::init(0)?;
+            answer!(code(cuda::exchange_capture_mode(2)))
+        })
+        .choice(),
     ]
 }

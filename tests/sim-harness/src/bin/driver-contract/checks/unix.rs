@@ -13,9 +13,9 @@ use super::{Check, PAGE, answer, can_register, code, start_with_memory};
 const READ_WRITE: i32 = PROT_READ | PROT_WRITE;
 
 /// The result code of `action` in a forked child.
-fn in_fork(action: fn() -> Result) -> i32 {
+fn in_fork(action: impl FnOnce() -> Result) -> i32 {
     let mut status = 0;
-    // SAFETY: the child makes one driver call, and ends without running the parent's exit handlers.
+    // SAFETY: the child makes one call, and ends without running the parent's exit handlers.
     unsafe {
         match libc::fork() {
             -1 => panic!("cannot fork"),
@@ -101,6 +101,15 @@ fn mappings() -> Vec<Check> {
                 )
             },
         ),
+        Check::new("a forked child maps registered memory", "false", || {
+            cuda::start(0)?;
+            let host = map(READ_WRITE, Some(Path::new("/dev/shm")));
+            host.register(1)?;
+            // SAFETY: this kind of msync only checks the range.
+            let check = || unsafe { libc::msync(host.address() as _, PAGE, libc::MS_ASYNC) };
+            answer!(in_fork(|| (check() == 0).then_some(()).ok_or(1)) == 0)
+        })
+        .choice(),
         // A choice, because the directory need not be on a disk.
         Check::new("register a shared file in /var/tmp", "1", || {
             cuda::start(0)?;
