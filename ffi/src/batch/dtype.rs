@@ -10,7 +10,7 @@ use pinlane::{
     F8E5M2Fnuz, F8E8M0Fnu, Layout, Result, bf16, f16, limits::MAX_RANK,
 };
 
-use crate::boundary::{c_string, fault, guard, need, offer, slice};
+use crate::boundary::{address, c_string, fault, guard, need, offer, slice};
 use crate::status::pinlane_status;
 
 /// The type of a tensor's elements, in the machine's byte order. A later release may add types.
@@ -97,8 +97,7 @@ pub(super) trait Elements {
 
     #[inline]
     fn of<E: Element>(&self) -> Result<(*const c_void, usize)> {
-        self.slice::<E>()
-            .map(|slice| (slice.as_ptr().cast(), slice.len()))
+        self.slice::<E>().map(|slice| (address(slice), slice.len()))
     }
 }
 

@@ -6,7 +6,7 @@ use pinlane::dlpack::{DLManagedTensorVersioned, Owned};
 use pinlane::{Element, Result, Stream, Tensor};
 
 use super::dtype::{Elements, lend_elements, pinlane_dtype};
-use crate::boundary::{give, give_text, guard, lent, need, offer, release, slice_mut};
+use crate::boundary::{address, give, give_text, guard, lent, need, offer, release, slice_mut};
 use crate::status::{pinlane_bool, pinlane_status};
 
 /// A view of received data. Its first element lies on a 64-byte boundary.
@@ -73,8 +73,8 @@ pub extern "C" fn pinlane_tensor_layout(
         let layout = tensor.0.layout();
         offer(dtype, layout.dtype() as pinlane_dtype);
         offer(rank, layout.shape().len());
-        offer(shape, layout.shape().as_ptr());
-        offer(strides, layout.strides().as_ptr());
+        offer(shape, address(layout.shape()));
+        offer(strides, address(layout.strides()));
         Ok(())
     })
 }

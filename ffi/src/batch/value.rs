@@ -6,7 +6,7 @@ use std::ptr;
 use pinlane::{Error, Result, Tensor, Value};
 
 use super::{ragged::pinlane_ragged, tensor::pinlane_tensor};
-use crate::boundary::{Lent, fault, guard, lent, need, offer, text};
+use crate::boundary::{Lent, address, fault, guard, lent, need, offer, text};
 use crate::status::{pinlane_bool, pinlane_status};
 
 /// A node of a received batch. Reading it as another kind than its own is PINLANE_INVALID_INPUT.
@@ -147,7 +147,7 @@ pub extern "C" fn pinlane_value_as_str(
     guard(|| {
         need!(value, text, len);
         let found = value.read("str", Value::as_str)?;
-        (*text, *len) = (found.as_ptr().cast(), found.len());
+        (*text, *len) = (address(found.as_bytes()), found.len());
         Ok(())
     })
 }
@@ -164,7 +164,7 @@ pub extern "C" fn pinlane_value_as_bytes(
     guard(|| {
         need!(value, data, len);
         let found = value.read("bytes", Value::as_bytes)?;
-        (*data, *len) = (found.as_ptr().cast(), found.len());
+        (*data, *len) = (address(found), found.len());
         Ok(())
     })
 }
@@ -182,7 +182,7 @@ pub extern "C" fn pinlane_value_as_tagged(
     guard(|| {
         need!(value, tag, tag_len, inner);
         let (name, under) = value.read("tagged", Value::as_tagged)?;
-        (*tag, *tag_len, *inner) = (name.as_ptr().cast(), name.len(), Lent::lend(under));
+        (*tag, *tag_len, *inner) = (address(name.as_bytes()), name.len(), Lent::lend(under));
         Ok(())
     })
 }
@@ -254,7 +254,10 @@ pub extern "C" fn pinlane_value_at(
         let absent = || fault!(NotFound, "there is no item {index} among {len}");
         let (name, found) = entry.ok_or_else(absent)?;
         *item = Lent::lend(found);
-        offer(key, name.map_or(ptr::null(), |name| name.as_ptr().cast()));
+        offer(
+            key,
+            name.map_or(ptr::null(), |name| address(name.as_bytes())),
+        );
         offer(key_len, name.map_or(0, str::len));
         Ok(())
     })

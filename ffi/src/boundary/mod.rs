@@ -8,8 +8,8 @@ mod sized;
 pub(crate) use callback::{UserData, call_back};
 pub(crate) use guard::{guard, last_error, release, remember};
 pub(crate) use pointer::{
-    Lent, c_string, give, give_text, lent, null, optional_text, owned_slice, slice, slice_mut,
-    text, texts,
+    Lent, address, c_string, give, give_text, lent, null, optional_text, owned_slice, slice,
+    slice_mut, text, texts,
 };
 pub(crate) use sized::{Versioned, read, read_or_default, versioned, write};
 

@@ -106,6 +106,19 @@ pub(crate) unsafe fn owned_slice<T: Copy>(
     Ok(copy)
 }
 
+/// Where C finds an array. Rust gives an empty one a small number for an address, which C may not
+/// pass to `memcpy`, and on which Go's runtime aborts.
+#[inline]
+pub(crate) fn address<T, U>(items: &[T]) -> *const U {
+    #[repr(align(64))]
+    struct Aligned(#[expect(dead_code, reason = "only its address is used")] u8);
+    static NOTHING: Aligned = Aligned(0);
+    match items.is_empty() {
+        true => ptr::from_ref(&NOTHING).cast(),
+        false => items.as_ptr().cast(),
+    }
+}
+
 pub(crate) fn c_string(text: &str) -> CString {
     CString::new(text.replace('\0', "\u{fffd}")).unwrap_or_default()
 }

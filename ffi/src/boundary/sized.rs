@@ -15,11 +15,16 @@ const SIZE_FIELD: usize = size_of::<usize>();
 /// not end in padding, where an older caller would leave junk in a later field.
 pub(crate) unsafe trait Versioned: Sized {
     const NAME: &str;
+    /// The smallest size that a caller's struct may have.
+    const LEAST: usize;
 }
 
-/// Implements [`Versioned`] for a struct, given its last field.
+/// Implements [`Versioned`] for a struct, given its last field, and any that it cannot do without.
 macro_rules! versioned {
     ($type:ident, $last:ident) => {
+        versioned!($type, $last, needs = size);
+    };
+    ($type:ident, $last:ident, needs = $needed:ident) => {
         const _: () = {
             const fn field_size<T>(_: fn(&$type) -> &T) -> usize {
                 size_of::<T>()
@@ -30,6 +35,7 @@ macro_rules! versioned {
         // SAFETY: the layout is asserted above, and the fields are numbers and nullable pointers.
         unsafe impl $crate::boundary::Versioned for $type {
             const NAME: &str = stringify!($type);
+            const LEAST: usize = std::mem::offset_of!($type, $needed) + size_of::<usize>();
         }
     };
 }
@@ -44,7 +50,7 @@ unsafe fn size<T: Versioned>(name: &str, start: *const T) -> Result<usize> {
     }
     // SAFETY: the caller's promise.
     let size = unsafe { start.cast::<usize>().read_unaligned() };
-    if size == 0 || size > MAX_SIZE || !size.is_multiple_of(SIZE_FIELD) {
+    if size < T::LEAST || size > MAX_SIZE || !size.is_multiple_of(SIZE_FIELD) {
         return Err(fault!(
             InvalidInput,
             "`{name}` says that it has {size} bytes: start it with PINLANE_INIT({})",

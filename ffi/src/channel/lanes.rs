@@ -7,7 +7,7 @@ use pinlane::{Event, LaneId};
 
 use super::receiver::pinlane_receiver;
 use crate::batch::pinlane_batch;
-use crate::boundary::{fault, give, guard, need, remember, slice, versioned, write};
+use crate::boundary::{address, fault, give, guard, need, remember, slice, versioned, write};
 use crate::status::{PINLANE_OK, pinlane_bool, pinlane_status, wait};
 
 /// What happened on a channel. A later release may add kinds.
@@ -38,7 +38,7 @@ pub struct pinlane_event {
     /// The batch, or NULL.
     pub batch: *mut pinlane_batch,
 }
-versioned!(pinlane_event, batch);
+versioned!(pinlane_event, batch, needs = batch);
 
 /// The state of a lane.
 #[repr(C)]
@@ -122,7 +122,7 @@ pub unsafe extern "C" fn pinlane_receiver_get_lane(
         let found = found.ok_or_else(|| fault!(NotFound, "{lane} is not open"))?;
         let ours = pinlane_lane_info {
             size: 0,
-            label: found.label().as_ptr().cast(),
+            label: address(found.label().as_bytes()),
             label_len: found.label().len(),
             waiting: found.waiting(),
             pid: found.pid().unwrap_or(0),

@@ -7,7 +7,7 @@ use pinlane::SenderOptions;
 use super::pinlane_interrupter;
 use crate::batch::pinlane_batch_mut;
 use crate::boundary::{
-    fault, give, guard, need, optional_text, read_or_default, release, text, versioned,
+    address, fault, give, guard, need, optional_text, read_or_default, release, text, versioned,
 };
 use crate::status::{pinlane_bool, pinlane_status, wait};
 
@@ -102,7 +102,7 @@ pub extern "C" fn pinlane_sender_recv_message(
     guard(|| {
         need!(sender, message, len);
         sender.message = sender.batch.sender()?.recv_message(wait(timeout_ns))?;
-        (*message, *len) = (sender.message.as_ptr().cast(), sender.message.len());
+        (*message, *len) = (address(&sender.message), sender.message.len());
         Ok(())
     })
 }

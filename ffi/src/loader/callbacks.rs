@@ -9,7 +9,7 @@ use pinlane_loader::{Context, Dataset, DatasetResult, StreamDataset};
 
 use super::saved::{Saved, pinlane_restore_fn, pinlane_state_fn};
 use crate::batch::pinlane_batch_mut;
-use crate::boundary::{UserData, call_back, fault, need, versioned};
+use crate::boundary::{UserData, address, call_back, fault, need, versioned};
 use crate::status::pinlane_status;
 
 /// Where a batch stands in the run. It lasts for one callback.
@@ -208,7 +208,7 @@ impl Dataset for Instance {
             call_back("fill", || unsafe {
                 fill(
                     self.0.get(),
-                    indices.as_ptr(),
+                    address(indices),
                     indices.len(),
                     batch,
                     &context,

@@ -6,7 +6,7 @@ use std::ptr;
 use pinlane::Result;
 use pinlane_loader::DatasetResult;
 
-use crate::boundary::{call_back, fault, slice};
+use crate::boundary::{address, call_back, fault, slice};
 use crate::status::pinlane_status;
 
 /// Sets `*data` and `*len` to what `instance` has to remember. The bytes stay its own, and are copied
@@ -55,7 +55,7 @@ impl Saved {
             .ok_or("there is a saved state, but no `restore` callback")?;
         // SAFETY: the caller's promise, and the bytes outlive the call.
         Ok(call_back("restore", || unsafe {
-            restore(instance, state.as_ptr().cast(), state.len())
+            restore(instance, address(state), state.len())
         })?)
     }
 }

@@ -74,7 +74,9 @@ static void lanes_come_and_go_as_events(void) {
   CHECK(len == 4 && !memcmp(message, "more", 4));
 
   pinlane_sender_abandon(second);
-  pinlane_event event = next_event(ends.receiver, 2, PINLANE_EVENT_BATCH);
+  pinlane_event event = {.size = offsetof(pinlane_event, batch)};
+  INVALID(pinlane_receiver_next_event(ends.receiver, 2, PATIENCE, &event), "PINLANE_INIT");
+  event = next_event(ends.receiver, 2, PINLANE_EVENT_BATCH);
   CHECK(event.lane == 2 && info_of(event.batch).lane == 2);
   CHECK(holds_pattern(field(event.batch, "x"), 20, 2));
   pinlane_batch_free(event.batch);
@@ -136,6 +138,39 @@ static void counters_follow_what_is_held_and_a_clone_outlives_everything(void) {
   pinlane_tensor_free(clone);
 }
 
+/* Go's runtime aborts on a pointer into the first page. */
+#define IS_EMPTY(data, len) ((uintptr_t)(data) >= 4096 && (len) == 0)
+
+static void what_is_empty_has_a_real_address(void) {
+  pinlane_lane_info lane = PINLANE_INIT(pinlane_lane_info);
+  pair ends = open_pair(name, NULL);
+  pinlane_batch_mut *draft = start_batch(ends.sender);
+  const pinlane_value *root, *item;
+  const void *data;
+  const char *text;
+  size_t len;
+  OK(pinlane_batch_mut_str(draft, "", NULL, 0));
+  OK(pinlane_batch_mut_begin_tagged(draft, "tagged", ""));
+  OK(pinlane_batch_mut_bytes(draft, NULL, NULL, 0));
+  OK(pinlane_batch_mut_end(draft));
+  add_pattern(draft, 0, 0);
+  OK(pinlane_batch_mut_send(draft));
+  pinlane_batch *batch = receive(ends.receiver);
+  OK(pinlane_batch_value(batch, &root));
+  CHECK(!pinlane_value_at(root, 0, &item, &text, &len) && IS_EMPTY(text, len));
+  CHECK(!pinlane_value_as_str(item, &text, &len) && IS_EMPTY(text, len));
+  OK(pinlane_value_get(root, "tagged", &item));
+  CHECK(!pinlane_value_as_tagged(item, &text, &len, &item) && IS_EMPTY(text, len));
+  CHECK(!pinlane_value_as_bytes(item, &data, &len) && IS_EMPTY(data, len));
+  OK(pinlane_tensor_as_slice(field(batch, "x"), PINLANE_DTYPE_U8, &data, &len));
+  CHECK(IS_EMPTY(data, len));
+  CHECK(!pinlane_receiver_get_lane(ends.receiver, 1, &lane) && IS_EMPTY(lane.label, lane.label_len));
+  OK(pinlane_receiver_send_message(ends.receiver, 1, NULL, 0));
+  CHECK(!pinlane_sender_recv_message(ends.sender, PATIENCE, &data, &len) && IS_EMPTY(data, len));
+  pinlane_batch_free(batch);
+  close_pair(ends);
+}
+
 int main(int argc, char **argv) {
   CHECK(argc == 3 && !strcmp(pinlane_version(), argv[2]));
   CHECK(pinlane_abi_version() == PINLANE_ABI_VERSION);
@@ -145,5 +180,6 @@ int main(int argc, char **argv) {
   lanes_come_and_go_as_events();
   a_batch_that_is_not_sent_is_never_seen();
   counters_follow_what_is_held_and_a_clone_outlives_everything();
+  what_is_empty_has_a_real_address();
   return 0;
 }

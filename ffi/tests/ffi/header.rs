@@ -46,6 +46,28 @@ fn every_function_states_its_ownership_and_its_threads() {
     }
 }
 
+/// The header's code, with one space between its words.
+fn declarations() -> String {
+    let pieces = include_str!("../../include/pinlane.h").split("/*");
+    let code = pieces.filter_map(|piece| Some(piece.split_once("*/")?.1));
+    let words: Vec<_> = code.flat_map(str::split_whitespace).collect();
+    words.join(" ") + " "
+}
+
+/// Each line of `released.txt` is a declaration, or the fields that a struct starts with.
+#[test]
+fn nothing_that_was_released_has_changed() {
+    let header = declarations();
+    let released = fs::read_to_string(source("tests/released.txt")).unwrap();
+    for line in released.lines() {
+        assert!(header.contains(&format!("{line} ")), "{line}");
+    }
+    for Function { name, .. } in functions() {
+        let is_listed = released.contains(&format!("{name}("));
+        assert!(is_listed, "add {name} to tests/released.txt");
+    }
+}
+
 #[test]
 fn every_function_is_used_by_a_test_or_an_example() {
     let folders = ["tests/c", "tests/cpp", "examples"].map(source);
@@ -121,5 +143,6 @@ fn the_shared_library_has_a_soname_and_exports_exactly_the_header() {
     assert_eq!(exported, functions().iter().map(|it| it.name).collect());
     let section = run(Command::new("readelf").arg("-d").arg(&library));
     assert!(section.contains("[libpinlane.so.1]"), "{section}");
+    assert!(section.contains("NODELETE"), "{section}");
     assert_eq!(pkg_config(&["--modversion"]), [env!("CARGO_PKG_VERSION")]);
 }
