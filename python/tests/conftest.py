@@ -1,11 +1,14 @@
 import gc
 import multiprocessing
 import random
+import signal
 import uuid
 
 import pytest
 
 pytest.register_assert_rewrite("support")
+# A shell starts a background job with Ctrl-C ignored, and Python would leave it so.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
