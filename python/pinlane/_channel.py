@@ -102,7 +102,7 @@ class Receiver(_End):
         return self._end.stats()
 
     def fileno(self) -> int:
-        """A descriptor for `select`, readable when `recv(timeout=0)` has something to do."""
+        """A descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
         return self._end.fileno()
 
 

@@ -12,6 +12,7 @@ import sys
 from multiprocessing.reduction import ForkingPickler
 from typing import TYPE_CHECKING, Any
 
+from . import _native
 from ._values import Tagged
 
 if TYPE_CHECKING:
@@ -54,6 +55,11 @@ def take_view(row: int) -> Any:
     raise pickle.UnpicklingError("this pickle's tensors travel apart from it")
 
 
+def take_leaf(leaf: int) -> Any:
+    """Stands in a pickle for a `pinlane.Tensor`."""
+    raise pickle.UnpicklingError("this pickle's tensors travel apart from it")
+
+
 class _Packer(ForkingPickler):
     def __init__(self, file: io.BytesIO, views: Views | None) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
@@ -63,6 +69,9 @@ class _Packer(ForkingPickler):
         self._numpy = None if views and views.device else sys.modules.get("numpy")
 
     def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is _native.Tensor:
+            self.leaves.append(obj)
+            return take_leaf, (len(self.leaves) - 1,)
         numpy = self._numpy
         if numpy and type(obj) is numpy.ndarray and obj.nbytes and not obj.dtype.hasobject:
             order = "F" if obj.flags.f_contiguous and not obj.flags.c_contiguous else "C"
@@ -81,9 +90,15 @@ class _Unpacker(pickle.Unpickler):
             return super().find_class(module, name)
         if name == take_view.__name__:
             return self.views.__getitem__
-        import numpy
-
+        if name == take_leaf.__name__:
+            return self.leaves.__getitem__
         leaves = self.leaves
-        return lambda leaf, dtype, shape, order: numpy.ndarray(
-            shape, dtype, buffer=leaves[leaf], order=order
-        )
+        return lambda leaf, *layout: _as_array(leaves[leaf], *layout)
+
+
+def _as_array(leaf: _native.Tensor, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:
+    import numpy
+
+    # A `Sender` cannot know that its receiver uploads every leaf.
+    memory: Any = leaf if leaf.device == "cpu" else numpy.from_dlpack(leaf, device="cpu")
+    return numpy.ndarray(shape, dtype, buffer=memory, order=order)

@@ -49,6 +49,14 @@ def upload_for_a_consumers_stream(route):
             misuse()
 
 
+def unpickle_where_every_leaf_is_uploaded():
+    name, array = f"pickle-{os.getpid()}", np.arange(6.0).reshape(2, 3).T
+    options = {"device": "cuda:0", "allow_pickle": True}
+    with pinlane.Receiver(name, **options) as receiver, pinlane.Sender(name) as sender:
+        sender.send({1: array})
+        assert receiver.recv()[1].tolist() == array.tolist()
+
+
 def send_device_bytes(name):
     stream = side_stream()
     with pinlane.Sender(name) as sender:

@@ -1,6 +1,7 @@
 """Sender, Receiver, Tensor and Arena."""
 
 import array
+import contextlib
 import ctypes
 import dataclasses
 import multiprocessing
@@ -147,6 +148,15 @@ def test_the_arrays_of_a_pickled_object_lie_in_the_arena(name):
     assert in_arena(record.array) and in_arena(record.tensor)
 
 
+def test_received_tensors_can_be_sent_on_inside_a_pickled_object(name, carry):
+    tensors = carry([GRID, torch.ones(2, dtype=torch.bfloat16)])
+    with pinlane.Receiver(name + "2", allow_pickle=True) as receiver:
+        pinlane.Sender(name + "2").send(dict(enumerate(tensors)))
+        got = receiver.recv(PATIENCE)
+    assert_same(np.asarray(got[0]), GRID)
+    assert_same(torch.from_dlpack(got[1]), torch.from_dlpack(tensors[1]))
+
+
 def test_what_cannot_be_sent_leaves_the_lane_usable(carry):
     loop = []
     loop.append(loop)
@@ -227,9 +237,13 @@ def test_ctrl_c_ends_every_wait(ends, name, wait):
 @on_linux
 def test_a_receiver_can_be_selected(ends):
     sender, receiver = ends
-    sender.send(1)
-    assert select.select([receiver], [], [], PATIENCE)[0]
-    assert receiver.recv(0) == 1
+    threading.Timer(0.05, sender.send, [1]).start()
+    for _ in range(100):
+        assert select.select([receiver], [], [], PATIENCE)[0]
+        with contextlib.suppress(TimeoutError):
+            assert receiver.recv(0) == 1
+            return
+    pytest.fail("it stays readable with nothing to receive")
 
 
 @on_linux

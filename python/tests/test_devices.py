@@ -31,6 +31,10 @@ def test_device_made_batches_arrive_on_every_route(profile, route, tmp_path):
     simulate(scenarios.receive_device_made_batches, route, reports=tmp_path, profile=profile)
 
 
+def test_the_arrays_of_a_pickled_object_stay_on_the_host(tmp_path):
+    simulate(scenarios.unpickle_where_every_leaf_is_uploaded, reports=tmp_path)
+
+
 def test_a_pinned_tensor_may_be_dropped_while_it_is_copied(tmp_path):
     simulate(scenarios.drop_pinned_tensors_early, reports=tmp_path)
 
