@@ -289,6 +289,13 @@ def test_a_stream_does_not_resume_with_other_workers():
         DataLoader(Counter(9), num_workers=2, stateful=True).load_state_dict(loader.state_dict())
 
 
+def test_a_datasets_state_is_refused_by_one_that_keeps_none():
+    loader = DataLoader(Counter(9), stateful=True)
+    next(iter(loader))
+    with pytest.raises(ValueError, match="no load_state_dict"):
+        DataLoader(WithStatefulIterator(), stateful=True).load_state_dict(loader.state_dict())
+
+
 def paths_in(state, prefix=()):
     for key, value in state.items() if isinstance(state, dict) else enumerate(state[:3]):
         yield (*prefix, key)

@@ -45,6 +45,8 @@ class Resumption:
     sampler: dict[str, Any] | None
     """`None` between two epochs."""
     shared_seed: int | None
+    by_lightning: bool = False
+    """Whether Lightning's Trainer loaded it."""
 
 
 def fresh_seed(base_seed: int, epoch: int, occasion: int) -> int:
@@ -108,7 +110,8 @@ class History:
             may_be_spent, self.sampler_may_be_spent = self.sampler_may_be_spent, False
             if self._stateful:
                 return Draws(Sampling(loader), may_be_spent)
-            return iter(loader._index_sampler)
+            indices: Iterator[Any] = iter(loader._index_sampler)
+            return indices
 
         keeps_seed = persistent and self.first_seed is not None
         if keeps_seed if self.habits else not is_new_iterator:

@@ -1,11 +1,12 @@
 """The DataLoader."""
 
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import torch
-from torch.utils.data import Dataset, Sampler
+from torch.utils.data import Dataset, Sampler, dataloader
 
 from .._channel import Backing
 from ._iterator import EpochIterator
@@ -21,6 +22,10 @@ _STATE_METHODS = ("state_dict", "load_state_dict")
 def iterate(loader: Any, session: Session) -> EpochIterator:
     """A new iterator, over any object that torch's own iterators would accept."""
     return (ParallelIterator if loader.num_workers else LocalIterator)(loader, session)
+
+
+def _opened_on_demand(loader: Iterable[Any]) -> Iterator[Any]:
+    yield from loader
 
 
 class DataLoader(torch.utils.data.DataLoader[_T_co]):
@@ -108,6 +113,17 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             session.checkpoints = Checkpoints(self, session.history)
             for name in _STATE_METHODS:
                 self._offer(name, getattr(session.checkpoints, name))
+
+    def __iter__(self) -> dataloader._BaseDataLoaderIter:
+        resumption = self._pinlane.history.resumption
+        batches = super().__iter__()
+        if resumption and resumption.by_lightning:
+            # Lightning counts to `len()` and never asks for an epoch's end. If it reads on from
+            # there, it has begun the next epoch, which the empty rest of this one would replace.
+            with suppress(TypeError, NotImplementedError):
+                if batches._num_yielded >= len(self):
+                    return _opened_on_demand(self)  # type: ignore[return-value]
+        return batches
 
     def _get_iterator(self) -> EpochIterator:
         self.check_worker_number_rationality()

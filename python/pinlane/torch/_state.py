@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import traceback
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,6 +12,7 @@ from torch.utils.data import IterableDataset
 
 from . import _random
 from ._epochs import History, Resumption, check_workers
+from ._fetcher import has_state
 from ._messages import Position
 from ._sampling import Draws, Sampling
 
@@ -101,7 +103,7 @@ class Checkpoints:
             if state.get(key) != value:
                 raise ValueError(f"the state has {key}={state.get(key)}, and this loader {value}")
         try:
-            resumption = _parse(state)
+            resumption = _parse(state, self._dataset)
             # Tried first, so that a bad state changes nothing.
             with _random.preserved(sampling.generators):
                 _random.restore(sampling.generators, state["generators"])
@@ -121,11 +123,18 @@ class Checkpoints:
         history.sampler_may_be_spent = state["sampler"] is not None
         if history.sampler_may_be_spent:
             sampling.load(state["sampler"])
+        resumption.by_lightning = _is_inside_lightning()
         history.next_epoch, history.resumption = state["epoch"], resumption
         history.first_seed, history.base_seed = state["first_seed"], state["base_seed"]
         persistent, has_workers = state["habits"]
         history.habits = (persistent, has_workers)
         self._loaded = state
+
+
+def _is_inside_lightning() -> bool:
+    """The Trainer leaves no mark on a loader, so only the stack tells."""
+    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
+    return any(it.startswith(("lightning.pytorch.", "pytorch_lightning.")) for it in modules)
 
 
 def _count(owner: Mapping[str, Any], key: Any, limit: int = 2**63) -> int:
@@ -135,7 +144,18 @@ def _count(owner: Mapping[str, Any], key: Any, limit: int = 2**63) -> int:
     return value
 
 
-def _parse(state: dict[str, Any]) -> Resumption:
+def _reader_state(saved: Any, dataset: Any) -> bytes | None:
+    """The reverse of `Fetcher.state`."""
+    if saved is None:
+        return None
+    if not isinstance(saved, dict) or "ended" not in saved:
+        raise ValueError(f"the state is malformed: a worker's state is {saved!r}")
+    if "dataset" in saved and not has_state(dataset):
+        raise ValueError("the state holds a dataset's state, and this one has no load_state_dict")
+    return pickle.dumps(saved)
+
+
+def _parse(state: dict[str, Any], dataset: Any) -> Resumption:
     """Checks all that a later `iter()` relies on."""
     _count(state, "epoch"), _count(state, "base_seed"), state["sampler"]
     if state["first_seed"] is not None:
@@ -143,7 +163,7 @@ def _parse(state: dict[str, Any]) -> Resumption:
     if [type(it) for it in state["habits"]] != [bool, bool]:
         raise ValueError(f"the state is malformed: habits is {state['habits']!r}")
     workers = [
-        (_count(it, "batches"), bool(it["ended"]), it["state"] and pickle.dumps(it["state"]))
+        (_count(it, "batches"), bool(it["ended"]), _reader_state(it["state"], dataset))
         for it in state["workers"]
     ]
     num_workers, progress = _count(state, "num_workers"), state["progress"]

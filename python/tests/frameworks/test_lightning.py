@@ -50,19 +50,37 @@ def test_prediction_rebuilds_the_loader_on_pinlane():
     assert carried(trainer.predict_dataloaders.stats()) == 4
 
 
-def test_a_checkpoint_resumes_a_stateful_loader_mid_epoch(tmp_path):
-    path = tmp_path / "step-3.ckpt"
+class Validated(Digits):
+    def validation_step(self, batch):
+        pass
+
+
+# An epoch has four steps. For each moment: its step, and what the saver and the Trainer are given.
+CHECKPOINTS = {
+    "in mid-epoch": (3, {"every_n_train_steps": 3}, {"max_epochs": 3}),
+    "at the last batch": (4, {"every_n_train_steps": 4}, {"max_epochs": 3}),
+    "after validation": (4, {"save_on_train_epoch_end": False}, {"max_epochs": 3}),
+    "after the epoch": (4, {"save_on_train_epoch_end": True}, {"max_steps": 12}),
+}
+
+
+@pytest.mark.parametrize(("workers", "persistent"), [(0, False), (2, False), (2, True)])
+@pytest.mark.parametrize("moment", CHECKPOINTS)
+def test_a_checkpoint_resumes_a_stateful_loader(moment, workers, persistent, tmp_path):
+    step, saving, limit = CHECKPOINTS[moment]
+    dataset = torch.utils.data.Subset(digits(), range(64))
 
     def run(seed, checkpoint=None):
-        torch.manual_seed(seed)
-        loader = DataLoader(digits(), 256, shuffle=True, num_workers=2, stateful=True)
+        generator = torch.Generator().manual_seed(seed)
+        options = {"num_workers": workers, "persistent_workers": persistent, "stateful": True}
+        loader = DataLoader(dataset, 16, shuffle=True, generator=generator, **options)
         saver = lightning.pytorch.callbacks.ModelCheckpoint(
-            tmp_path, "step-{step}", every_n_train_steps=3, save_top_k=-1
+            tmp_path, "{step}", save_top_k=-1, auto_insert_metric_name=False, **saving
         )
-        saver.auto_insert_metric_name = False
-        module, settings = Digits(), QUIET | {"enable_checkpointing": True}
-        trainer = lightning.Trainer(max_epochs=2, callbacks=saver, **HARDWARE, **settings)
-        trainer.fit(module, loader, ckpt_path=checkpoint)
-        return module.losses
+        module, settings = Validated(), QUIET | {"enable_checkpointing": True}
+        trainer = lightning.Trainer(callbacks=saver, **limit, **HARDWARE, **settings)
+        trainer.fit(module, loader, DataLoader(dataset, 64), ckpt_path=checkpoint)
+        return module.losses, trainer.current_epoch
 
-    assert run(0)[3:] == run(1, path)
+    losses, epochs = run(0)
+    assert run(1, tmp_path / f"{step}.ckpt") == (losses[step:], epochs)
