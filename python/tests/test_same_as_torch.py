@@ -3,12 +3,13 @@
 import inspect
 import itertools
 import random
+import time
 import warnings
 
 import numpy as np
 import pytest
 import torch
-from sources import Made, Shards, draws, noisy, unchanged
+from sources import Counter, Made, Shards, draws, noisy, unchanged
 from support import START_METHODS, assert_same, generated
 from torch.utils import data
 from torch.utils.data.datapipes.datapipe import IterDataPipe
@@ -73,6 +74,15 @@ def test_streams_of_unequal_length_match(rng):
 def test_a_persistent_stream_matches_after_a_break():
     options = {"num_workers": 2, "persistent_workers": True, "batch_size": 2}
     assert_like_torch(Shards(30, 30), stops=(3, None), **options)
+
+
+def test_a_break_leaves_a_stream_where_torch_does_when_seeding_by_batch():
+    def slowly(index):
+        time.sleep(0.01)
+        return index
+
+    options = {"num_workers": 2, "persistent_workers": True, "prefetch_factor": 4}
+    assert_like_torch(Counter(20, slowly), own={"seeding": "batch"}, stops=(1, None), **options)
 
 
 def seed_the_dataset(worker):
@@ -142,6 +152,31 @@ def test_any_sampler_and_index_type_matches(sampling, workers):
     assert_like_torch(Made(12, noisy), make=SAMPLING[sampling], generator=False, **options)
 
 
+class Rewinding:
+    """Is its own iterator, and rewinds when it ends, so one call too many starts it again."""
+
+    calls = 0
+
+    def __iter__(self):
+        return self
+
+    def __next__(self):
+        self.calls += 1
+        if self.calls % 4 == 0:
+            raise StopIteration
+        return [self.calls % 4]
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_a_sampler_that_has_ended_is_asked_no_more_often_than_by_torch(persistent):
+    def run(cls):
+        options = {"num_workers": 1, "prefetch_factor": 1, "persistent_workers": persistent}
+        loader = cls(range(4), batch_sampler=Rewinding(), **options)
+        return [(list(itertools.islice(loader, 9)), loader.batch_sampler.calls) for _ in range(2)]
+
+    assert_same(run(DataLoader), run(data.DataLoader))
+
+
 class Batched(Made):
     def __getitems__(self, indices):
         return self.make(indices)
@@ -176,6 +211,11 @@ def test_a_stream_is_never_sharded_unasked():
     assert len(loader) == 3
     with pytest.warns(UserWarning, match="was reported to be 3"):
         assert list(loader) == [0, 0, 1, 1, 2, 2]
+
+
+def test_flags_and_counts_may_be_of_any_type_that_torch_takes():
+    options = {"num_workers": np.int64(2), "prefetch_factor": np.int8(1), "timeout": np.float32(99)}
+    assert_like_torch(range(5), in_order=1, persistent_workers=1, pin_memory=0, **options)
 
 
 def test_iterators_of_one_loader_run_side_by_side():

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.autograd import _profiler_enabled
+from torch._C._autograd import _profiler_enabled
 from torch.utils.data import IterDataPipe, dataloader
 
 from ._epochs import Epoch
@@ -17,6 +17,7 @@ class EpochIterator(dataloader._BaseDataLoaderIter):
     """Has the attributes of torch's iterators, but does not run their constructors."""
 
     _epoch: Epoch
+    _base_seed: int
 
     def __init__(self, loader: Any, session: Session) -> None:
         self._session, self._pool = session, session.pool

@@ -48,7 +48,8 @@ class Loopback:
             while (work := self._link.next()) and work[0] is None:
                 pass
         self._has_order = send() is False
-        step, batch, pageable = WAITING, DECLINED, False
+        batch: Any = DECLINED
+        step, pageable = WAITING, False
         while step == WAITING and not self._has_order:
             step, batch, pageable = engine.next()
         if step > PACKED and not self._has_order:

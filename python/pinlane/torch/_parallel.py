@@ -44,7 +44,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
     def __init__(self, loader: Any, session: Session) -> None:
         EpochIterator.__init__(self, loader, session)
         self._prefetch_factor: int = loader.prefetch_factor
-        self._in_order = getattr(loader, "in_order", True)
+        self._in_order = bool(getattr(loader, "in_order", True))
         if self._prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0 with workers")
         self._context = loader.multiprocessing_context or torch.multiprocessing
@@ -65,9 +65,15 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
     def _shutdown(self) -> bool:  # type: ignore[override]
         return self._crew is None
 
+    @property
+    def _any_worker_will_do(self) -> bool:
+        """Whether a batch is the same whoever makes it, and whatever they made before."""
+        return self._session.options.seeding == "batch" and not self._recipe.is_stream
+
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
         carried = self._wind_up() if self._crew else ()
         self._failure: str | None = None
+        self._sampler_ran_out = False
         epoch = self._open_epoch(loader, first_iter or self._crew is None)
         is_starting = self._crew is None
         try:
@@ -86,8 +92,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             raise
 
     def _start_workers(self) -> None:
-        any_worker_will_do = self._session.options.seeding == "batch" and not self._recipe.is_stream
-        is_free = any_worker_will_do or not self._in_order
+        is_free = self._any_worker_will_do or not self._in_order
         plan = Plan(self._num_workers, self._prefetch_factor, is_free, self._in_order)
         self._engine = self._pool.take(plan)
         self._crew = Crew(self._engine, self._context, self._recipe)
@@ -112,7 +117,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             self._pool = self._session.pool
             return []
         self._epoch.freeze(self._epoch.position())
-        if self._session.options.seeding != "batch" and not self._epoch.finished:
+        if not (self._any_worker_will_do or self._epoch.finished):
             before, step, since = self._engine.stats(), WAITING, None
             try:
                 while step not in (IDLE, DIED):
@@ -133,7 +138,8 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
                 return True
             # A batch delivered out of order before the resume. A stream's sampler never ends.
             if self._recipe.is_stream and not self._engine.has_room():
-                break
+                return False
+        self._sampler_ran_out = True
         return False
 
     def _next_batch(self) -> Any:
@@ -155,7 +161,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
                     pass
             elif step == DIED:
                 self._mourn(*value)
-            elif not self._submit():
+            elif self._sampler_ran_out or not self._submit():
                 self._epoch.finished = True
                 if not self._persistent_workers:
                     self._shutdown_workers()
@@ -201,8 +207,9 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
                 message += f". It has died {tries} times there, and is not replaced again"
             elif self._recipe.is_stream and not self._can_replay():
                 message += (
-                    ". It is not replaced, because its stream cannot be replayed: neither the "
-                    "iterable dataset nor its iterator has state_dict and load_state_dict"
+                    ". It is not replaced, because its stream cannot be replayed: the iterable "
+                    "dataset has no state_dict and load_state_dict, and no state has come from "
+                    "its iterator"
                 )
             else:
                 self._respawn(worker)

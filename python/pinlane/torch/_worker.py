@@ -34,7 +34,7 @@ class Job(NamedTuple):
 def run(address: str, job: Job, parcel: Parcel | Sealed) -> None:
     # Ctrl-C is the consumer's to answer. Unlike SIG_IGN, a handler does not pass on to children.
     signal.signal(signal.SIGINT, lambda number, frame: None)
-    _utils.signal_handling._set_worker_signal_handlers()
+    _utils.signal_handling._set_worker_signal_handlers()  # type: ignore[attr-defined]
     torch.multiprocessing._set_thread_name("pt_data_worker")
     torch.set_num_threads(1)
     try:
