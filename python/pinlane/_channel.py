@@ -50,6 +50,9 @@ class Receiver(_End):
     `allow_pickle` lets a sender run any code here. `in_flight` bounds the batches that a lane may
     be ahead. With `expected_lanes`, the stream ends once that many senders have closed. `device`
     uploads every batch, and `pin_memory` registers the arenas with `pin_device`.
+
+    An unused arena is kept for `idle_timeout` seconds. A sender for which the consumer has left no
+    room under a limit gets `MemoryError` after `stall_timeout`. `None` is the library's default.
     """
 
     _end: _native.Receiver
@@ -63,9 +66,12 @@ class Receiver(_End):
         expected_lanes: int | None = None,
         memory_limit: int | None = None,
         backing: Backing = "auto",
+        idle_timeout: float | None = None,
+        stall_timeout: float | None = None,
         pin_memory: bool = False,
         pin_device: str | None = None,
         device: str | None = None,
+        device_memory_limit: int | None = None,
         route: Literal["shared", "pinned", "staged", "ipc"] | None = None,
     ) -> None:
         self._untag = _unpickle if allow_pickle else _refuse_pickle
@@ -74,9 +80,12 @@ class Receiver(_End):
             "expected_lanes": checked_count("expected_lanes", expected_lanes),
             "memory_limit": checked_count("memory_limit", memory_limit),
             "backing": backing,
+            "idle_timeout": idle_timeout,
+            "stall_timeout": stall_timeout,
             "pin_memory": pin_memory or None,
             "pin_device": pin_device,
             "device": device,
+            "device_memory_limit": checked_count("device_memory_limit", device_memory_limit),
             "route": route,
         }
         self._end = _native.Receiver(name, options)

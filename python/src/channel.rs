@@ -1,7 +1,13 @@
 //! The two ends of a channel. `pinlane._channel` adds pickling and the documentation.
 
+use std::time::Duration;
+
 use pinlane::{ReceiverOptions, SenderOptions};
-use pyo3::{exceptions::PyTypeError, prelude::*, types::PyDict};
+use pyo3::{
+    exceptions::{PyTypeError, PyValueError},
+    prelude::*,
+    types::PyDict,
+};
 
 use crate::{
     error::Result,
@@ -12,15 +18,29 @@ use crate::{
     tree::{self, Builder, Special},
 };
 
+/// Stands for `inf`: a century, which a clock can still be advanced by.
+const LONGEST_SECONDS: f64 = 3.2e9;
+
 /// The options of a receiver or a loader, by name. `None` leaves the library's default.
 pub fn receiver_options(given: &Bound<'_, PyDict>) -> Result<ReceiverOptions> {
     let mut options = ReceiverOptions::new().interrupt_on_signal(true);
     for (name, value) in given.iter().filter(|(_, value)| !value.is_none()) {
         let text = || value.extract::<String>();
+        let seconds = || -> PyResult<Duration> {
+            match value.extract::<f64>()? {
+                seconds @ 0.0.. => Ok(Duration::from_secs_f64(seconds.min(LONGEST_SECONDS))),
+                seconds => Err(PyValueError::new_err(format!(
+                    "{name} must be None or at least 0, not {seconds}"
+                ))),
+            }
+        };
         options = match name.extract::<String>()?.as_str() {
             "in_flight" => options.in_flight(value.extract()?),
             "expected_lanes" => options.expected_lanes(value.extract()?),
             "memory_limit" => options.memory_limit(value.extract()?),
+            "device_memory_limit" => options.device_memory_limit(value.extract()?),
+            "idle_timeout" => options.idle_timeout(seconds()?),
+            "stall_timeout" => options.stall_timeout(seconds()?),
             "pin_memory" => options.pin_memory(value.is_truthy()?),
             "backing" => options.backing(text()?.parse()?),
             "route" => options.route(text()?.parse()?),

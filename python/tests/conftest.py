@@ -11,6 +11,11 @@ pytest.register_assert_rewrite("support")
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_collection_finish():
+    # Each collection would otherwise walk all of torch's objects, and copy them in a forked worker.
+    gc.freeze()
+
+
 @pytest.fixture
 def rng(request):
     return random.Random(request.param)

@@ -57,6 +57,14 @@ def unpickle_where_every_leaf_is_uploaded():
         assert receiver.recv()[1].tolist() == array.tolist()
 
 
+def exceed_the_device_memory_limit():
+    name, options = f"limit-{os.getpid()}", {"device": "cuda:0", "device_memory_limit": 2 << 20}
+    with pinlane.Receiver(name, **options) as receiver, pinlane.Sender(name) as sender:
+        sender.send(np.ones(4 << 20, "u1"))
+        with pytest.raises(MemoryError, match="device_memory_limit"):
+            receiver.recv()
+
+
 def send_device_bytes(name):
     stream = side_stream()
     with pinlane.Sender(name) as sender:
@@ -75,7 +83,7 @@ def receive_device_made_batches(route):
         stats = receiver.stats()
     worker.join()
     assert (values, worker.exitcode) == ([[1], [2], [3], [4]], 0)
-    assert (stats["routes"], stats["downloaded"]) == ({route: 4}, 0 if route == "ipc" else 4)
+    assert (stats["routes"], stats["downloaded"]) == ({route: 4}, 0 if route == "ipc" else 4), stats
 
 
 def upload_and_drop(batches, address_of, device=0):
@@ -86,7 +94,7 @@ def upload_and_drop(batches, address_of, device=0):
         targets.append(call(driver.cuMemAlloc, SIZE))
         call(driver.cuMemcpyHtoDAsync, targets[-1], address_of(batch), SIZE, stream)
         del batch
-    assert counters()["bytes.upload-pageable"] == 0
+    assert counters()["bytes.upload-pageable"] == 0, counters()
     return [np.unique(download(it, np.empty(SIZE, "u1"), stream)).tolist() for it in targets]
 
 

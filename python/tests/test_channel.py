@@ -15,7 +15,7 @@ from multiprocessing import shared_memory
 import numpy as np
 import pytest
 import torch
-from support import PATIENCE, assert_same, in_arena, in_fork, on_linux
+from support import PATIENCE, assert_same, eventually, in_arena, in_fork, on_linux
 
 import pinlane
 
@@ -180,6 +180,32 @@ def test_timeouts_lose_nothing(name):
         assert receiver.recv(float("inf")) == 3
         with pytest.raises(ValueError, match="-1"):
             receiver.recv(-1)
+
+
+def test_a_consumer_that_leaves_no_room_stalls_a_sender_for_the_time_given(name):
+    options = {"memory_limit": 2 << 20, "stall_timeout": 0.25, "idle_timeout": float("inf")}
+    with pinlane.Receiver(name, **options) as receiver, pinlane.Sender(name) as sender:
+        sender.send(np.ones(2 << 20, "u1"))
+        held = receiver.recv(PATIENCE)
+        with pytest.raises(MemoryError, match="250ms"):
+            sender.send(held)
+
+
+def test_an_idle_arena_is_given_back_after_the_time_given(name):
+    with pinlane.Receiver(name, idle_timeout=0) as receiver, pinlane.Sender(name) as sender:
+        sender.send(np.ones(32 << 20, "u1"))
+        receiver.recv(PATIENCE)
+        # Well below the default of a minute.
+        eventually(lambda: receiver.stats()["arena_bytes"] < 32 << 20, seconds=40)
+
+
+@pytest.mark.parametrize(
+    ("option", "value"),
+    [("idle_timeout", -1), ("stall_timeout", float("nan")), ("device_memory_limit", 0)],
+)
+def test_a_bad_option_is_refused_by_name(name, option, value):
+    with pytest.raises(ValueError, match=option):
+        pinlane.Receiver(name, **{option: value})
 
 
 def send_and_leave(name, dies):

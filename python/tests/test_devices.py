@@ -35,6 +35,10 @@ def test_the_arrays_of_a_pickled_object_stay_on_the_host(tmp_path):
     simulate(scenarios.unpickle_where_every_leaf_is_uploaded, reports=tmp_path)
 
 
+def test_a_batch_beyond_the_device_memory_limit_raises(tmp_path):
+    simulate(scenarios.exceed_the_device_memory_limit, reports=tmp_path)
+
+
 def test_a_pinned_tensor_may_be_dropped_while_it_is_copied(tmp_path):
     simulate(scenarios.drop_pinned_tensors_early, reports=tmp_path)
 
@@ -107,7 +111,7 @@ def load_where_registration_is_refused():
         loader = DataLoader(Made(3, block), num_workers=workers, pin_memory=True)
         assert_same(list(loader), [block(it)[None] for it in range(3)])
         assert loader.stats()["routes"] == {"shared": 3}
-        assert "regist" in loader.stats()["route_reason"]
+        assert "regist" in loader.stats()["route_reason"], loader.stats()
         check_mixed(workers)
 
 
