@@ -119,6 +119,7 @@ import pickle, sys, torch
 sys.modules["pinlane"] = None
 from fastai.learner import load_learner
 learn = load_learner("export.pkl")
+torch.manual_seed(0)
 with learn.no_bar():
     print(learn.get_preds(dl=learn.dls.test_dl([500]))[0].tolist())
 del sys.modules["pinlane"]
@@ -126,6 +127,7 @@ dl = pickle.load(open("dls.pkl", "rb")).train
 print(len(list(dl)), dict(dl.stats()["routes"]))
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    torch.manual_seed(0)
     expected = learn.get_preds(dl=learn.dls.test_dl([500]))[0]
     assert output.splitlines() == [str(expected.tolist()), "4 {'shared': 4}"]
     assert carried(learn.dls.valid.stats()) == 1
