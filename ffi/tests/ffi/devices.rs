@@ -32,6 +32,8 @@ fn transfer(profile: Profile, made_on: &str, route: &str, is_downloaded: bool) -
 }
 
 const SENT_BYTES: u64 = 8 * (200 << 10);
+/// The route of device-made batches on a discrete GPU.
+const DEVICE_ROUTE: &str = if cfg!(windows) { "pinned" } else { "ipc" };
 
 #[test]
 #[ignore = "run scripts/test-ffi"]
@@ -42,6 +44,7 @@ fn c_gets_device_tensors_over_pinned() {
     );
 }
 
+#[cfg(not(windows))]
 #[test]
 #[ignore = "run scripts/test-ffi"]
 fn c_gets_device_tensors_over_ipc() {
@@ -68,7 +71,7 @@ fn device_tensors_fall_back_to_host_transfer() {
 #[test]
 #[ignore = "run scripts/test-ffi"]
 fn a_c_loader_delivers_on_the_caller_s_stream() {
-    for (made_on, route) in [("host", "pinned"), ("device", "ipc")] {
+    for (made_on, route) in [("host", "pinned"), ("device", DEVICE_ROUTE)] {
         let machine = Simulator::new(Profile::Discrete);
         run(&mut device(&machine, &["load", made_on, route]));
         machine.report().assert_clean();
@@ -79,7 +82,7 @@ fn a_c_loader_delivers_on_the_caller_s_stream() {
 #[ignore = "run scripts/test-ffi"]
 fn the_probe_names_the_routes_and_creates_no_context() {
     for (profile, routes) in [
-        (Profile::Discrete, ["pinned", "ipc"]),
+        (Profile::Discrete, ["pinned", DEVICE_ROUTE]),
         (Profile::Nano, ["staged"; 2]),
     ] {
         let machine = Simulator::new(profile);

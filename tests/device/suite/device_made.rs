@@ -10,6 +10,7 @@ use crate::support::{Channel, GPU, MIB, PATIENCE, record, simulate, uploading};
 
 #[test]
 fn with_ipc_no_byte_touches_the_host() {
+    needs_ipc!();
     simulate([Profile::Discrete, Profile::OldDriver], || {
         let mut channel = Channel::bind(uploading());
         let worker = channel.start(&Job::new(Made::InPlace, 20, MIB));
@@ -101,7 +102,7 @@ fn devices_are_matched_by_uuid() {
                     .iter()
                     .all(|tensor| tensor.device() == Device::cuda(1))
             );
-            assert!(record().is_none() || batch.route() == Route::Ipc);
+            assert!(record().is_none() || cfg!(windows) || batch.route() == Route::Ipc);
             assert_eq!(cuda::is_active(0), Ok(false));
         });
     }
@@ -155,6 +156,7 @@ everywhere!(
 
 #[test]
 fn memory_that_cannot_be_exported_is_copied_into_a_lent_arena() {
+    needs_ipc!();
     simulate([Profile::Discrete], || {
         let user = User::new(0, 0);
         let pooled = cuda::alloc_async(MIB, user.stream).unwrap();
@@ -223,6 +225,7 @@ fn closing_the_channel_frees_no_arena_that_a_worker_has_open() {
 
 #[test]
 fn a_free_before_the_workers_close_fails_a_test() {
+    needs_ipc!();
     let body = || {
         let _user = User::new(0, 0);
         let mut channel = Channel::bind(uploading());
@@ -243,6 +246,7 @@ fn a_free_before_the_workers_close_fails_a_test() {
 
 #[test]
 fn an_arena_that_a_killed_worker_was_writing_is_not_lent_again() {
+    needs_ipc!();
     simulate([Profile::Discrete], || {
         let mut channel = Channel::bind(uploading());
         let mut worker = channel.start(&Job::new(Made::InPlace, 0, MIB).lingering());

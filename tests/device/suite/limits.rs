@@ -63,6 +63,7 @@ fn a_batch_above_the_device_limit_is_an_error_with_the_bytes() {
 
 #[test]
 fn a_device_made_tensor_above_the_limit_is_an_error_in_the_worker() {
+    needs_ipc!();
     simulate([Profile::Discrete], || {
         let channel = Channel::bind(limited());
         let error = channel

@@ -31,6 +31,7 @@ everywhere!(loading_counting_and_probing_create_no_context, Profile::ALL);
 
 #[test]
 fn each_machine_is_recognised_and_given_its_routes() {
+    needs_ipc!();
     use {Platform::*, Route::*};
     simulate(Profile::ALL, || {
         let (platform, route, device_route, why) = match current_profile().unwrap() {

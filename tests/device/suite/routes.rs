@@ -102,6 +102,7 @@ everywhere!(
 
 #[test]
 fn ipc_that_fails_or_delivers_zeros_falls_back_with_the_reason() {
+    needs_ipc!();
     let with = |profile, cause: &str| Simulator::new(profile).env("CAUSE", cause);
     // The profile's driver delivers zeros, and here nothing tells the probe to expect that.
     let machines = [
@@ -145,6 +146,7 @@ fn a_forced_route_that_cannot_work_is_an_error() {
 
 #[test]
 fn forced_ipc_that_fails_its_proof_is_an_error_in_the_worker() {
+    needs_ipc!();
     simulate([Profile::Windows], || {
         let channel = Channel::bind(uploading().route(Route::Ipc));
         let error = channel

@@ -42,6 +42,15 @@ macro_rules! everywhere {
     };
 }
 
+/// Ends a test as skipped where no simulated machine leads to IPC.
+macro_rules! needs_ipc {
+    () => {
+        if cfg!(windows) {
+            return $crate::support::report_skipped("IPC is never tried on Windows");
+        }
+    };
+}
+
 /// Runs `body` on each machine, and fails on a panic, a violation or a leak.
 pub fn simulate(machines: impl IntoIterator<Item: Into<Simulator>>, body: impl FnOnce()) {
     worker::serve_if_asked();
