@@ -130,3 +130,21 @@ fn dropped_batches_give_their_room_back() {
     }
     assert_eq!(receiver.stats().arenas, 2);
 }
+
+#[test]
+fn the_pool_grows_in_step_with_the_number_of_lanes() {
+    Role::new(&[], |_| {
+        for len in [100, 200_000] {
+            let mut receiver = bind(ReceiverOptions::new());
+            let mut senders = Vec::new();
+            for seed in 0..64 {
+                let mut sender = Sender::connect(receiver.name()).unwrap();
+                pass(&mut receiver, &mut sender, seed, len);
+                senders.push(sender);
+                let (bytes, lanes) = (receiver.stats().arena_bytes, senders.len());
+                assert!(bytes <= lanes * 3 * MIB, "{bytes} bytes for {lanes} lanes");
+            }
+        }
+    })
+    .run();
+}

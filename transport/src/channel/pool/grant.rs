@@ -153,6 +153,7 @@ impl Pool {
                 .filter(|entry| entry.takes(ask))
                 .map(|entry| entry.arena.len)
                 .sum(),
+            lanes: self.borrowers.len(),
             is_rising: of_class().any(|entry| is_outgrown(entry, ask)),
             limit: self.shared.account_of(ask.class).budget.limit,
             page: os::page_size(),

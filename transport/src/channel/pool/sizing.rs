@@ -12,6 +12,8 @@ pub(super) struct Demand {
     pub bytes: usize,
     /// The bytes in arenas of this class that would take such a block.
     pub pooled: usize,
+    /// The lanes that share the pool.
+    pub lanes: usize,
     /// Whether slightly smaller blocks came before, so that slightly larger ones may follow.
     pub is_rising: bool,
     pub limit: usize,
@@ -38,7 +40,10 @@ impl Demand {
         } else {
             1 << 20
         };
-        let target = (self.pooled / 6).max(self.pooled.min(2 << 20)).max(floor);
+        // Each lane needs an arena of its own, however empty the others are. With a sixth for each
+        // of many lanes, the pool would grow exponentially with their number.
+        let share = self.pooled / self.lanes.div_ceil(8).max(1);
+        let target = (share / 6).max(share.min(2 << 20)).max(floor);
         // Under a limit, no lane gets so much that the others must wait.
         let target = target.min(self.limit / 16);
         let block = match self.is_rising && self.bytes >= BIG_BLOCK / 8 {
@@ -58,6 +63,7 @@ mod tests {
             class,
             bytes,
             pooled,
+            lanes: 1,
             is_rising: false,
             limit: usize::MAX,
             page: 4096,
