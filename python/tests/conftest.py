@@ -16,6 +16,10 @@ def pytest_collection_finish():
     gc.freeze()
 
 
+def pytest_unconfigure():
+    gc.unfreeze()
+
+
 @pytest.fixture
 def rng(request):
     return random.Random(request.param)
