@@ -130,7 +130,9 @@ impl Segment {
             result.map_err(|errno| {
                 let free = nix::sys::statvfs::fstatvfs(&self.handle)
                     .map_or(0, |fs| fs.blocks_available() * fs.fragment_size());
-                let (len, free) = (self.len, free + start as u64);
+                // What this segment has taken so far goes back with it.
+                let taken = fstat(&self.handle).map_or(0, |status| status.st_blocks as u64 * 512);
+                let (len, free) = (self.len, free + taken);
                 failure(
                     format_args!("reserve {len} bytes of shared memory ({free} are free)"),
                     errno,
