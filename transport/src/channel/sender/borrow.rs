@@ -165,10 +165,8 @@ impl Sender {
         let on_host = |segment: Segment, reserved: bool| -> Result<Memory> {
             Step::ArenaOpened.reached();
             let mapping = segment.map()?;
-            if !reserved && let Err(error) = segment.reserve() {
-                // SAFETY: the arena is new. What it got must be free again before the next try.
-                unsafe { mapping.discard(0..mapping.len()) };
-                return Err(error);
+            if !reserved {
+                segment.reserve()?;
             }
             mapping.prefault(0..mapping.len());
             Ok(Memory::Host(mapping))

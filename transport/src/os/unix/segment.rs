@@ -114,7 +114,8 @@ impl Segment {
         &self.handle
     }
 
-    /// Commits every page, so that a full file system is an error now and not SIGBUS later.
+    /// Commits every page, so that a full file system is an error now and not SIGBUS later. After
+    /// an error the segment has no page.
     pub(crate) fn reserve(&self) -> Result<()> {
         #[cfg(target_os = "linux")]
         self.take_huge_pages();
@@ -128,11 +129,13 @@ impl Segment {
                 result = reserve();
             }
             result.map_err(|errno| {
+                use nix::fcntl::{FallocateFlags as Flags, fallocate};
+                // At once, or the next try would find its room taken by this one.
+                let give_back = Flags::FALLOC_FL_PUNCH_HOLE | Flags::FALLOC_FL_KEEP_SIZE;
+                let len = self.len;
+                let _ = fallocate(&self.handle, give_back, 0, len as _);
                 let free = nix::sys::statvfs::fstatvfs(&self.handle)
                     .map_or(0, |fs| fs.blocks_available() * fs.fragment_size());
-                // What this segment has taken so far goes back with it.
-                let taken = fstat(&self.handle).map_or(0, |status| status.st_blocks as u64 * 512);
-                let (len, free) = (self.len, free + taken);
                 failure(
                     format_args!("reserve {len} bytes of shared memory ({free} are free)"),
                     errno,
