@@ -4,6 +4,7 @@ use crate::PATIENCE;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{self, Command, ExitStatus, Stdio};
 use std::sync::mpsc;
+use std::time::{Duration, Instant};
 use std::{env, thread};
 
 /// The function's distance from [`enter`], which address randomisation does not change.
@@ -135,13 +136,15 @@ impl Child {
     /// Waits for its end.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        crate::eventually(|| {
-            self.process
-                .try_wait()
-                .expect("ask after the child")
-                .is_some()
-        });
-        self.process.wait().expect("it has ended")
+        let start = Instant::now();
+        loop {
+            if let Some(status) = self.process.try_wait().expect("ask after the child") {
+                return status;
+            }
+            // It may be a whole test, under emulation on a busy machine.
+            assert!(start.elapsed() < 5 * PATIENCE, "the child never ended");
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// Waits for its end, which must be a success.
