@@ -2087,8 +2087,9 @@ pinlane_bool pinlane_is_worker(void);
 
 /**
  * Makes batches for the loader that started this process, in whatever language, and then calls
- * exit(0). It returns only to say why it cannot. From this call on, the process ends within a
- * second of the loader's death, even inside a callback. No other function ends its process.
+ * exit(0), or exit(69) if that loader is gone already. It returns only to say why it cannot. From
+ * this call on, the process ends within a second of the loader's death, even inside a callback. No
+ * other function ends its process.
  *
  * Ownership: `dataset` is borrowed until the process ends. Threads: shared; one call a process.
  */

@@ -92,8 +92,9 @@ pub extern "C" fn pinlane_is_worker() -> pinlane_bool {
 }
 
 /// Makes batches for the loader that started this process, in whatever language, and then calls
-/// exit(0). It returns only to say why it cannot. From this call on, the process ends within a
-/// second of the loader's death, even inside a callback. No other function ends its process.
+/// exit(0), or exit(69) if that loader is gone already. It returns only to say why it cannot. From
+/// this call on, the process ends within a second of the loader's death, even inside a callback. No
+/// other function ends its process.
 ///
 /// Ownership: `dataset` is borrowed until the process ends. Threads: shared; one call a process.
 #[unsafe(no_mangle)]
@@ -105,6 +106,8 @@ pub extern "C" fn pinlane_serve(dataset: Option<&pinlane_dataset>) -> pinlane_st
             Kind::Stream(it) => serve_with(|| it.open().map(Streamed)),
             Kind::Files(files) => serve(files),
         };
+        // Keeps the handle reachable at the exit, or a leak checker would blame the caller.
+        std::hint::black_box(dataset);
         served.map(|never| match never {})
     })
 }
