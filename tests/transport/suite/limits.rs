@@ -147,6 +147,19 @@ fn a_sender_that_never_finishes_its_batch_holds_up_no_other_lane() {
 }
 
 #[test]
+fn a_batch_of_several_tensors_passes_senders_that_are_stuck() {
+    let mut receiver = bind(limited(8).stall_timeout(Duration::from_millis(100)));
+    let [mut first, mut second, mut third] =
+        [(); 3].map(|()| Sender::connect(receiver.name()).unwrap());
+    let _stuck = reserve(&mut first, 7, PATIENCE).unwrap();
+    let _stuck_past_the_limit = reserve(&mut second, 2, PATIENCE).unwrap();
+    let tensors = [(); 2].map(|()| Value::from(reserve(&mut third, 2, PATIENCE).unwrap()));
+    third.send(Vec::from(tensors)).unwrap();
+    assert_eq!(recv(&mut receiver).byte_len(), 4 * MIB);
+    assert_eq!(receiver.stats().peak_arena_bytes, 13 * MIB);
+}
+
+#[test]
 fn later_batches_cannot_starve_the_awaited_one() {
     let (mut receiver, mut fast) = pair(limited(4));
     joined(&mut receiver);

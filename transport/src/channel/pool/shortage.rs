@@ -86,7 +86,7 @@ impl Pool {
     }
 
     /// Whether only senders that are stopped or very slow keep the consumer from this batch. They may
-    /// go on at any moment, so this is never an error, and just one batch passes the limit.
+    /// go on at any moment, so this is never an error, and one batch at a time passes the limit.
     fn may_overtake(&mut self, borrower: usize, ask: &Ask) -> bool {
         let patience = self.stall_timeout.min(SLOW_WRITER);
         let mut nobody_moves = self.shared.awaited.load(Relaxed) == ANY_LANE;
@@ -113,10 +113,17 @@ impl Pool {
             nobody_moves &= since.elapsed() > patience.max(STANDSTILL);
         }
         let account = self.shared.account_of(ask.class);
-        let limit = account.budget.limit;
-        nobody_moves
-            && account.budget.used() <= limit
-            && account.held_by_consumer() + ask.holding + ask.bytes <= limit
+        let (limit, held) = (account.budget.limit, account.held_by_consumer());
+        let fits = |ask: &Ask| held.saturating_add(ask.holding).saturating_add(ask.bytes) <= limit;
+        // The batch that is furthest on gets the rest of its tensors before another starts.
+        let mut others = self.borrowers.iter().flat_map(|other| &other.waiting);
+        let is_first = !others.any(|other| {
+            other.ask.class.is_device() == ask.class.is_device()
+                && other.ask.holding > ask.holding
+                && fits(&other.ask)
+        });
+        // The limit may be passed already: by this batch's first tensor, or by a sender that stopped.
+        nobody_moves && is_first && fits(ask) && account.budget.used() / 2 <= limit
     }
 
     /// Whether this is a later batch that would take the room which the awaited one will need.
