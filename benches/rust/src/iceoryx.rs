@@ -46,11 +46,16 @@ fn publisher(topic: &Topic, len: usize) -> Result<Publisher<Ipc, [u8], ()>> {
 
 #[inline]
 fn send_number(publisher: &Publisher<Ipc, [u8], ()>, len: usize, number: u64) -> Result {
-    let mut sample = publisher.loan_slice_uninit(len)?;
-    sample.payload_mut()[..8].write_copy_of_slice(&number.to_ne_bytes());
-    // SAFETY: the receiver reads only those eight bytes.
-    unsafe { sample.assume_init() }.send()?;
-    Ok(())
+    loop {
+        let mut sample = publisher.loan_slice_uninit(len)?;
+        sample.payload_mut()[..8].write_copy_of_slice(&number.to_ne_bytes());
+        // SAFETY: the receiver reads only those eight bytes.
+        let receivers = unsafe { sample.assume_init() }.send()?;
+        // A full queue drops a message, until the subscriber has noticed this publisher.
+        if receivers > 0 {
+            return Ok(());
+        }
+    }
 }
 
 #[inline]
