@@ -86,6 +86,13 @@ impl Error {
         Self(Box::new((kind, message.into())))
     }
 
+    /// Keeps the formatting out of the callers' hot code.
+    #[cold]
+    #[inline(never)]
+    pub(crate) fn formatted(kind: ErrorKind, message: fmt::Arguments<'_>) -> Self {
+        Self::new(kind, message.to_string())
+    }
+
     /// What went wrong.
     pub fn kind(&self) -> ErrorKind {
         self.0.0
@@ -139,7 +146,7 @@ impl From<io::Error> for Error {
 /// Builds an [`Error`]: `error!(Timeout, "no batch after {seconds} s")`.
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::Error::formatted($crate::ErrorKind::$kind, format_args!($($message)+))
     };
 }
 

@@ -31,6 +31,7 @@ pub use tensor_mut::TensorMut;
 pub(crate) use accelerator::Accelerator;
 pub(crate) use block::{Block, BlockOwner, LARGE_ALIGN, SMALL_ALIGN, Span};
 pub(crate) use budget::Budget;
+pub(crate) use copy::prefetch;
 pub(crate) use device_pool::{DEVICE_GRANULE, DevicePool};
 pub(crate) use free_list::FreeList;
 pub(crate) use gate::{Dropped, Gate};

@@ -16,6 +16,7 @@ mod pool;
 mod receiver;
 mod sender;
 mod service;
+mod spin;
 mod stats;
 mod upload;
 mod wait;

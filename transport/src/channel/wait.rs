@@ -1,5 +1,6 @@
 //! How long to wait, and the one way of waiting: spin briefly, then sleep.
 
+use super::spin::Spin;
 use crate::error::{Result, bail};
 use crate::os::{Bell, Woken};
 use std::sync::Arc;
@@ -68,18 +69,14 @@ impl Interrupter {
     }
 }
 
-/// A sleep and a wake-up cost about this much, so spinning for longer cannot pay.
-const LONG_SPIN: Duration = Duration::from_micros(25);
-/// The spin after a wait that spinning would not have ended.
-const SHORT_SPIN: Duration = Duration::from_micros(1);
-
 /// What one end of a channel remembers between its waits.
 #[derive(Debug)]
 pub(super) struct Waiter {
     interrupter: Interrupter,
     interrupt_on_signal: bool,
-    fixed_spin: Option<Duration>,
-    spin: Duration,
+    spin: Spin,
+    /// How long the last wait took.
+    pub(super) waited: Duration,
 }
 
 impl Waiter {
@@ -90,8 +87,8 @@ impl Waiter {
                 bell: Arc::new(Bell::new()?),
             },
             interrupt_on_signal,
-            fixed_spin,
-            spin: SHORT_SPIN,
+            spin: Spin::new(fixed_spin),
+            waited: Duration::ZERO,
         })
     }
 
@@ -136,20 +133,40 @@ pub(super) fn keep_trying<S: Sleeper, T>(
         return Ok(None);
     }
     let started = Instant::now();
-    let waiter = sleeper.waiter();
-    let spin = waiter.fixed_spin.unwrap_or(waiter.spin);
-    while sleeper.spins() && started.elapsed() < spin {
+    let (spin, give_way) = match sleeper.spins() {
+        true => sleeper.waiter().spin.plan(started),
+        false => Default::default(),
+    };
+    // The clock is not read again between a success and the return, where it would delay the batch.
+    let (mut now, mut longest) = (started, Duration::ZERO);
+    while now - started < spin {
+        sleeper.waiter().waited = now - started;
         for _ in 0..8 {
             std::hint::spin_loop();
             if let Some(done) = attempt(sleeper)? {
+                sleeper.waiter().spin.spun();
                 return Ok(Some(done));
             }
+        }
+        now = Instant::now();
+    }
+    while now - started < give_way {
+        std::thread::yield_now();
+        let away = now.elapsed();
+        (now, longest) = (now + away, longest.max(away));
+        let waiter = sleeper.waiter();
+        waiter.waited = now - started;
+        waiter.spin.came_back(now, away);
+        if let Some(done) = attempt(sleeper)? {
+            sleeper.waiter().spin.gave_way(now - started, longest);
+            return Ok(Some(done));
         }
     }
     let outcome = sleep_until_done(sleeper, wait, attempt);
     sleeper.set_asleep(false);
-    let was_brief = started.elapsed() < 2 * LONG_SPIN;
-    sleeper.waiter().spin = if was_brief { LONG_SPIN } else { SHORT_SPIN };
+    let waiter = sleeper.waiter();
+    waiter.waited = started.elapsed();
+    waiter.spin.slept(waiter.waited);
     outcome
 }
 

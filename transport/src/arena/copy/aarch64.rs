@@ -14,6 +14,13 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
 #[inline]
 pub(super) fn fence() {}
 
+/// Starts to load a cache line. Any address will do.
+#[inline]
+pub(crate) fn prefetch(address: usize) {
+    // SAFETY: a prefetch never faults, and changes nothing.
+    unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags)) }
+}
+
 /// # Safety
 /// As for [`Kernel`].
 unsafe fn neon(dst: *mut u8, src: *const u8, lines: usize) {

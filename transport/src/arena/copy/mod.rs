@@ -11,6 +11,8 @@
 )]
 mod arch;
 
+pub(crate) use arch::prefetch;
+
 /// The bytes in a cache line, which is what a kernel moves in one step.
 const LINE: usize = 64;
 

@@ -7,3 +7,5 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
 }
 
 pub(super) fn fence() {}
+
+pub(crate) fn prefetch(_address: usize) {}

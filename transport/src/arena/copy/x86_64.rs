@@ -25,6 +25,13 @@ pub(super) fn fence() {
     unsafe { _mm_sfence() }
 }
 
+/// Starts to load a cache line. Any address will do.
+#[inline]
+pub(crate) fn prefetch(address: usize) {
+    // SAFETY: every x86-64 processor has SSE, and a prefetch never faults.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) }
+}
+
 macro_rules! kernel {
     ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident) => {
         /// # Safety

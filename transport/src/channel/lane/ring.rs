@@ -106,6 +106,12 @@ impl Consumer {
         self.head == self.tail && ring.tail.load(Relaxed) == self.head
     }
 
+    /// Where the next frame will start.
+    #[inline]
+    pub fn next_address(&self, ring: Ring<'_>) -> usize {
+        std::ptr::from_ref(ring.word(self.head)).addr()
+    }
+
     /// Appends the next frame to `into`, and returns its mark.
     #[inline]
     pub fn pop(&mut self, ring: Ring<'_>, into: &mut Vec<u8>) -> Result<Option<bool>, Corrupt> {

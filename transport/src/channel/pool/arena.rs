@@ -1,8 +1,8 @@
 //! An arena of the pool: its memory, who has it on loan, and which blocks the consumer holds.
 
 use super::exported::Exported;
-use super::{Lane, Shared};
-use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Gate, SMALL_ALIGN, Span};
+use super::{Lane, Seats, Shared};
+use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Gate, SMALL_ALIGN, Span, prefetch};
 use crate::channel::lane::protocol::{Release, tag};
 use crate::channel::lane::reason;
 use crate::device::HostRegion;
@@ -125,14 +125,20 @@ impl PooledArena {
 
     /// Takes over a block that a manifest of `lane` names.
     #[inline]
-    pub fn accept(lane: &Lane, slot: u32, offset: u64, len: u64) -> Result<Block> {
+    pub fn accept(
+        lane: &Lane,
+        seats: &mut Seats,
+        slot: u32,
+        offset: u64,
+        len: u64,
+    ) -> Result<Block> {
         let not_lent = || {
             error!(
                 Protocol,
                 "a manifest names slot {slot}, which has no arena on loan"
             )
         };
-        let arena = lane.arena_in(slot).ok_or_else(not_lent)?;
+        let arena = lane.arena_in(slot, seats).ok_or_else(not_lent)?;
         let inside = offset
             .checked_add(len)
             .is_some_and(|end| end <= arena.len as u64);
@@ -142,6 +148,10 @@ impl PooledArena {
                 "a manifest names {len} bytes at offset {offset}, which is no block of an arena of {} bytes",
                 arena.len
             );
+        }
+        if !arena.is_on_device() {
+            // The consumer's first read would otherwise wait for the sender's core.
+            prefetch(arena.base + offset as usize);
         }
         let mut ledger = arena.ledger();
         let loan = ledger.loan.as_mut().filter(|loan| loan.lane.id == lane.id);

@@ -30,6 +30,14 @@ pub struct Lane {
     fault: OnceLock<Error>,
     outbox: Mutex<Outbox>,
     slots: Mutex<Vec<Option<Weak<PooledArena>>>>,
+    seat_changes: AtomicU64,
+}
+
+/// A reader's copy of a lane's slots, which spares it a lock for each block.
+#[derive(Default)]
+pub struct Seats {
+    slots: Vec<Option<Weak<PooledArena>>>,
+    changes: u64,
 }
 
 /// Feeds the return ring, and keeps what it has no room for.
@@ -58,6 +66,7 @@ impl Lane {
             fault: OnceLock::new(),
             outbox: Mutex::default(),
             slots: Mutex::default(),
+            seat_changes: 0.into(),
         };
         Ok((Arc::new(lane), segment))
     }
@@ -155,8 +164,13 @@ impl Lane {
     }
 
     #[inline]
-    pub fn arena_in(&self, slot: u32) -> Option<Arc<PooledArena>> {
-        lock(&self.slots).get(slot as usize)?.as_ref()?.upgrade()
+    pub(super) fn arena_in(&self, slot: u32, seats: &mut Seats) -> Option<Arc<PooledArena>> {
+        let changes = self.seat_changes.load(Ordering::Acquire);
+        if seats.changes != changes {
+            seats.changes = changes;
+            seats.slots.clone_from(&lock(&self.slots));
+        }
+        seats.slots.get(slot as usize)?.as_ref()?.upgrade()
     }
 
     /// Gives an arena a free slot.
@@ -173,11 +187,13 @@ impl Lane {
             slots.push(None);
         }
         slots[slot] = Some(Arc::downgrade(arena));
+        self.seat_changes.fetch_add(1, Ordering::Release);
         Some(slot)
     }
 
     pub(super) fn unseat(&self, slot: usize) {
         lock(&self.slots)[slot] = None;
+        self.seat_changes.fetch_add(1, Ordering::Release);
         self.notify(&Notice::Forget { slot });
     }
 }

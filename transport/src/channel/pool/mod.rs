@@ -17,7 +17,7 @@ mod sizing;
 
 pub(super) use arena::PooledArena;
 pub(super) use exported::find_in_process;
-pub(super) use lane::Lane;
+pub(super) use lane::{Lane, Seats};
 pub(super) use shared::{ANY_LANE, IpcPolicy, NO_LANE, Shared};
 
 use super::lane::protocol::{Ask, Class, Request};

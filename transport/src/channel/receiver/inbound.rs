@@ -1,11 +1,11 @@
 //! Reading a lane's batch ring.
 
-use crate::arena::Block;
+use crate::arena::{Block, prefetch};
 use crate::batch::limits::MAX_MANIFEST_BYTES;
 use crate::batch::manifest;
 use crate::channel::lane::protocol::Spill;
 use crate::channel::lane::{Consumer, reason};
-use crate::channel::pool::{Lane, PooledArena};
+use crate::channel::pool::{Lane, PooledArena, Seats};
 use crate::channel::upload::Arrival;
 use crate::channel::{Event, LaneId};
 use crate::error::{Error, Result, bail, error};
@@ -20,6 +20,7 @@ pub(super) struct Inbound {
     /// Batches read early, so that their upload could start.
     pub ahead: VecDeque<Box<Arrival>>,
     consumer: Consumer,
+    seats: Seats,
     /// The deliveries since the last that counted as much room.
     streak: usize,
     /// Nothing more is read from the ring.
@@ -32,6 +33,7 @@ impl Inbound {
             lane,
             ahead: VecDeque::new(),
             consumer: Consumer::default(),
+            seats: Seats::default(),
             streak: 0,
             is_broken: false,
         }
@@ -43,7 +45,10 @@ impl Inbound {
 
     #[inline]
     pub(super) fn ring_has_batch(&self) -> bool {
-        !self.is_broken && !self.consumer.is_empty(self.lane.page.batch_ring())
+        let ring = self.lane.page.batch_ring();
+        // The frame then crosses between the cores together with the tail, and not after it.
+        prefetch(self.consumer.next_address(ring));
+        !self.is_broken && !self.consumer.is_empty(ring)
     }
 
     #[inline]
@@ -89,7 +94,13 @@ impl Inbound {
         }
         arrival.tree_len = manifest::split(bytes, &mut arrival.header)?.len();
         for block in &arrival.header.blocks {
-            let block = PooledArena::accept(&self.lane, block.slot, block.offset, block.len)?;
+            let block = PooledArena::accept(
+                &self.lane,
+                &mut self.seats,
+                block.slot,
+                block.offset,
+                block.len,
+            )?;
             arrival.blocks.push(block);
         }
         Ok(true)
@@ -97,7 +108,7 @@ impl Inbound {
 
     /// Copies a long manifest out of shared memory, where it could change under the validator.
     #[cold]
-    fn read_spill(&self, frame: &[u8]) -> Result<Vec<u8>> {
+    fn read_spill(&mut self, frame: &[u8]) -> Result<Vec<u8>> {
         let Ok(spill) = bytemuck::try_pod_read_unaligned::<Spill>(frame) else {
             bail!(
                 Protocol,
@@ -105,7 +116,13 @@ impl Inbound {
                 frame.len()
             );
         };
-        let block: Block = PooledArena::accept(&self.lane, spill.slot, spill.offset, spill.len)?;
+        let block: Block = PooledArena::accept(
+            &self.lane,
+            &mut self.seats,
+            spill.slot,
+            spill.offset,
+            spill.len,
+        )?;
         let len = spill.manifest_len as usize;
         let bytes = block.bytes().and_then(|bytes| bytes.get(..len));
         match bytes.filter(|_| len <= MAX_MANIFEST_BYTES) {

@@ -11,7 +11,7 @@ use crate::channel::{Event, LaneId};
 use crate::error::{Result, bail};
 use crate::os::Woken;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// The shortest sleep that a poller can time.
 const POLLER_TICK: Duration = Duration::from_millis(1);
@@ -69,10 +69,9 @@ impl Receiver {
         if wait == Wait::Never {
             return Ok(None);
         }
-        let started = Instant::now();
         let outcome = keep_trying(self, wait, |receiver| receiver.poll(from));
         self.stats.waits += 1;
-        self.stats.wait += started.elapsed();
+        self.stats.wait += self.waiter.waited;
         outcome
     }
 

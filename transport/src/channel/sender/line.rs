@@ -3,7 +3,7 @@
 use super::options::next_handle;
 use crate::channel::lane::protocol::{self, MAX_FRAME, Request, Terms};
 use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::os::{Bell, Handle, Link, Received};
 use crate::step::Step;
 use std::collections::VecDeque;
@@ -48,16 +48,21 @@ impl Line {
     /// Fails if the lane is known to have ended. This makes no system call.
     #[inline]
     pub(super) fn check_open(&self) -> Result<()> {
-        if let Some(fault) = &self.fault {
-            return Err(fault.clone());
+        match self.is_broken() || self.link_closed || self.page.status.receiver_done.is_set() {
+            true => Err(self.end()),
+            false => Ok(()),
         }
-        if self.page.status.receiver_done.is_set() {
-            bail!(Closed, "the receiver has closed this lane");
+    }
+
+    #[cold]
+    fn end(&self) -> Error {
+        match &self.fault {
+            Some(fault) => fault.clone(),
+            None if self.page.status.receiver_done.is_set() => {
+                error!(Closed, "the receiver has closed this lane")
+            }
+            None => error!(PeerDied, "the receiver has died"),
         }
-        if self.link_closed {
-            bail!(PeerDied, "the receiver has died");
-        }
-        Ok(())
     }
 
     /// Ends the lane for good, after the receiver broke the protocol.

@@ -21,7 +21,7 @@ pub struct Arrival {
     /// One for each of the header's.
     pub blocks: Vec<Block>,
     /// The same blocks, while the tree is read.
-    pub(super) holds: Vec<Arc<Hold>>,
+    pub(super) holds: Vec<Option<Arc<Hold>>>,
     is_read_ahead: bool,
 }
 

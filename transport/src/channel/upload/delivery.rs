@@ -2,11 +2,11 @@
 
 use super::arrival::Arrival;
 use super::{Devices, Fallback};
-use crate::arena::{Hold, Tensor};
+use crate::arena::{Hold, SMALL_ALIGN, Tensor};
 use crate::batch::manifest::{self, Place};
 use crate::channel::Batch;
 use crate::device::{Device, Route};
-use crate::error::Result;
+use crate::error::{Result, error};
 
 impl Devices {
     /// Validates the tree and makes its views in `batch`, which empties the arrival. An error is the
@@ -26,7 +26,7 @@ impl Devices {
                 arrival
                     .blocks
                     .drain(..)
-                    .map(|block| Hold::for_user(block, None)),
+                    .map(|block| Some(Hold::for_user(block, None))),
             ),
             Some(mut transfer) => {
                 route = transfer.route;
@@ -36,20 +36,28 @@ impl Devices {
                     let Some(((_, event), target)) =
                         copy.and_then(|(index, target)| Some((event(index)?, target)))
                     else {
-                        holds.push(Hold::for_user(block, None));
+                        holds.push(Some(Hold::for_user(block, None)));
                         copies.push(None);
                         continue;
                     };
                     let source = Hold::internal(block);
                     self.fences
                         .keep_until(event.clone(), source.clone(), &self.shared);
-                    holds.push(source);
+                    holds.push(Some(source));
                     copies.push(Some(Hold::for_user(target, Some(event.clone()))));
                 }
             }
         }
 
         let (header, mut byte_len, mut blocks_in_order) = (&arrival.header, 0_usize, Vec::new());
+        let mut made = header.blocks.iter().zip(holds.iter().flatten());
+        let downloaded =
+            made.any(|(named, hold)| named.origin != 0 && !hold.block().owner().is_on_device());
+        if downloaded {
+            self.note_fallback(Fallback::Download, || {
+                format!("a sender downloads its device tensors: {}", header.note)
+            });
+        }
         // The tensors view the host blocks first, where the validator can read ragged offsets.
         manifest::decode_tree(
             header,
@@ -59,7 +67,15 @@ impl Devices {
                 byte_len = byte_len.saturating_add(layout.byte_len());
                 let (tensor, index) = match place {
                     Place::Block { index, offset } => {
-                        let hold = holds[index as usize].clone();
+                        // A block's tensors come in order, so the one that ends it needs no clone.
+                        let end = offset + (layout.byte_len() + SMALL_ALIGN) as u64;
+                        let hold = match end > header.blocks[index as usize].len {
+                            true => holds[index as usize].take(),
+                            false => holds[index as usize].clone(),
+                        };
+                        let hold = hold.ok_or_else(|| {
+                            error!(Protocol, "a tensor follows the last one of block {index}")
+                        })?;
                         (
                             Tensor::in_block(layout, hold, offset as usize),
                             index as usize,
@@ -96,14 +112,6 @@ impl Devices {
             })?;
         }
 
-        let mut made = header.blocks.iter().zip(&*holds);
-        let downloaded =
-            made.any(|(named, hold)| named.origin != 0 && !hold.block().owner().is_on_device());
-        if downloaded {
-            self.note_fallback(Fallback::Download, || {
-                format!("a sender downloads its device tensors: {}", header.note)
-            });
-        }
         holds.clear();
         (batch.route, batch.downloaded) = (route, downloaded);
         (batch.byte_len, batch.ticket) = (byte_len, header.ticket);
