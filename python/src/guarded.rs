@@ -15,7 +15,7 @@ use pyo3::{exceptions::PyValueError, prelude::*};
 use crate::error::Result;
 
 /// How long a wait goes on before it looks for a signal that another thread took, or for a `close`.
-pub const SLICE: Duration = Duration::from_millis(50);
+pub const SLICE: Duration = Duration::from_millis(100);
 
 /// When a wait gives up.
 #[derive(Clone, Copy)]

@@ -155,6 +155,8 @@ def test_irregular_samples_give_torchs_result_without_workers(collate_fn):
         [one, torch.ones(3)], [np.ones(2), np.ones((2, 1))], [one, 1.0],
         [one, one.clone().requires_grad_()], [one, one._neg_view()],
         [one.long(), one.long()._neg_view()],
+        [one, one.clone().requires_grad_().view_as(one)], [one, one.view_as(one)],
+        [one, (one * 1j).conj().imag],
         [tensor([1j]), tensor([2j]).conj()], [tensor([1j]).conj().imag, tensor([2.0])],
         [one, torch._efficientzerotensor(2)], [torch.nn.Parameter(one)] * 2,
         [one.to_sparse()] * 2, [torch.nested.nested_tensor([one])] * 2,

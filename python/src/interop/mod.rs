@@ -4,6 +4,7 @@ mod array;
 pub mod buffer;
 pub mod capsule;
 mod torch;
+mod torch_flags;
 
 pub use array::Array;
 pub use torch::Torch;

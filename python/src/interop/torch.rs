@@ -14,7 +14,10 @@ use pinlane::{
 };
 use pyo3::{ffi, intern, prelude::*, sync::PyOnceLock, types::PyCapsule};
 
-use super::capsule::{self, Capsule};
+use super::{
+    capsule::{self, Capsule},
+    torch_flags::Places,
+};
 use crate::error::Result;
 
 /// `DLPackExchangeAPI`. A function returns 0, or sets a Python exception.
@@ -44,51 +47,11 @@ impl Exchange {
     }
 }
 
-/// A tensor's method without arguments. A built-in one is called as the interpreter would call it,
-/// since the stable ABI's way makes a tuple each time.
-struct Method {
-    unbound: Py<PyAny>,
-    built_in: Option<ffi::PyCFunction>,
-}
-
-impl Method {
-    fn of(torch: &Bound<'_, PyModule>, name: &str) -> PyResult<Self> {
-        let tensor_type = torch.getattr("Tensor")?;
-        let tensor = tensor_type.call0()?;
-        let bound = tensor.getattr(name)?;
-        let method = bound.as_ptr();
-        // SAFETY: the other three are asked only of a built-in function.
-        let built_in = unsafe {
-            let fits = ffi::PyCFunction_Check(method) != 0
-                && ffi::PyCFunction_GetFlags(method) == ffi::METH_NOARGS
-                && ffi::PyCFunction_GetSelf(method) == tensor.as_ptr();
-            fits.then(|| ffi::PyCFunction_GetFunction(method)).flatten()
-        };
-        let unbound = tensor_type.getattr(name)?.unbind();
-        Ok(Self { unbound, built_in })
-    }
-
-    /// # Safety
-    ///
-    /// `tensor` must be a `torch.Tensor`.
-    #[inline]
-    unsafe fn call<'py>(&self, tensor: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyAny>> {
-        let py = tensor.py();
-        match self.built_in {
-            // SAFETY: this is how `METH_NOARGS` is called, and it returns a new reference.
-            Some(function) => unsafe {
-                Bound::from_owned_ptr_or_err(py, function(tensor.as_ptr(), ptr::null_mut()))
-            },
-            None => self.unbound.bind(py).call1((tensor,)),
-        }
-    }
-}
-
 /// What we use of the module.
 pub struct Torch {
     module: Py<PyModule>,
     tensor_type: Py<PyAny>,
-    is_neg: Method,
+    places: PyOnceLock<Option<Places>>,
     untyped_storage: Py<PyAny>,
     exchange: Option<Exchange>,
 }
@@ -101,7 +64,7 @@ impl Torch {
             let module = py.import("torch")?;
             let tensor_type = module.getattr("Tensor")?;
             Ok(Self {
-                is_neg: Method::of(&module, "is_neg")?,
+                places: PyOnceLock::new(),
                 untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
                 exchange: Exchange::of(&tensor_type),
                 tensor_type: tensor_type.unbind(),
@@ -116,18 +79,28 @@ impl Torch {
         object.get_type_ptr().cast() == self.tensor_type.as_ptr()
     }
 
-    /// Whether a tensor of `dtype` is more than its bytes. DLPack tells none of this.
-    #[inline]
-    pub fn has_flags(&self, tensor: &Bound<'_, PyAny>, dtype: DType) -> PyResult<bool> {
+    /// Whether any of these tensors of `dtype` is more than its bytes. DLPack tells none of this.
+    pub fn any_has_flags(&self, tensors: &[Bound<'_, PyAny>], dtype: DType) -> PyResult<bool> {
         use DType::*;
-        let py = tensor.py();
         let is_integer = matches!(dtype, Bool | U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64);
         let is_complex = matches!(dtype, Complex32 | Complex64 | Complex128);
-        assert!(self.is_tensor(tensor));
-        // SAFETY: it is a tensor.
-        Ok(unsafe { self.is_neg.call(tensor) }?.is_truthy()?
-            || !is_integer && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
-            || is_complex && tensor.call_method0(intern!(py, "is_conj"))?.is_truthy()?)
+        for tensor in tensors {
+            let py = tensor.py();
+            let places = (self.places).get_or_init(py, || Places::find(self.module.bind(py)));
+            assert!(self.is_tensor(tensor));
+            // SAFETY: it is a tensor.
+            let known = places.as_ref().map(|places| unsafe { places.read(tensor) });
+            let (has_no_sign, needs_no_gradient) = known.unwrap_or_default();
+            let says = |method| tensor.call_method0(method)?.is_truthy();
+            if !has_no_sign
+                && (says(intern!(py, "is_neg"))? || is_complex && says(intern!(py, "is_conj"))?)
+                || !(needs_no_gradient || is_integer)
+                    && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     /// Lends a tensor's memory to `visit`, which must not let Python code run.

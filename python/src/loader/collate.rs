@@ -206,15 +206,15 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
     fn arrays(&self, column: &[Object<'py>], is_torch: bool) -> Result<Option<TensorMut>> {
         let row = or_decline!(self.read(&column[0], is_torch, |it| Some(it.layout().clone())));
         let dtype: DType = row.dtype();
+        if is_torch && self.torch.any_has_flags(column, dtype)? {
+            return Ok(None);
+        }
         let shape = [column.len()]
             .into_iter()
             .chain(row.shape().iter().copied());
         let layout = or_decline!(Layout::new(dtype, shape.collect::<SmallVec<[_; 8]>>()).ok());
         let mut stacked = self.outlet.reserve(&layout)?;
         for (index, sample) in column.iter().enumerate() {
-            if is_torch && self.torch.has_flags(sample, dtype)? {
-                return Ok(None);
-            }
             let offset = index * row.byte_len();
             let write = |bytes: &[u8]| stacked.write_at(offset, bytes);
             if is_torch && let Some(written) = self.torch.read_like(sample, &row, write) {
