@@ -14,7 +14,7 @@ use pinlane::{Receiver, Sender, unique_name};
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 const TRIPS: &str = "20000";
-const TIME_FOR_A_ROW: Duration = Duration::from_secs(5);
+const TIME_FOR_A_ROW: Duration = Duration::from_secs(15);
 
 fn play(role: &str, name: &str, bytes: usize, trips: i64) -> Result<()> {
     let is_echo = role == "echo";

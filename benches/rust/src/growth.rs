@@ -78,7 +78,7 @@ pub fn measure(rounds: usize) -> Result {
     };
     let with_len = |len| Shape {
         len,
-        batches: (2 << 30) / len,
+        batches: (8000 << 20) / len,
         ..BASE
     };
     let with_held = |held| Shape { held, ..BASE };
@@ -96,7 +96,8 @@ pub fn measure(rounds: usize) -> Result {
             "100 to 1,000 tensors a batch",
             [100, 1000].map(with_tensors),
         ),
-        ("4 to 40 MiB a batch", [4 << 20, 40 << 20].map(with_len)),
+        // Both are larger than the cache.
+        ("40 to 400 MiB a batch", [40 << 20, 400 << 20].map(with_len)),
         (
             "5,000 to 50,000 batches held",
             [5000, 50_000].map(with_held),

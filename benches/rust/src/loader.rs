@@ -94,6 +94,15 @@ impl<'a> Feed<'a> {
         })
     }
 
+    /// Lets the workers get as far ahead as they may, so that the pool has all that it will need.
+    fn warm_up(&mut self) -> Result {
+        for _ in 0..2 * WORKERS * PREFETCH {
+            std::thread::sleep(Duration::from_millis(50));
+            self.advance()?;
+        }
+        Ok(())
+    }
+
     pub fn advance(&mut self) -> Result<usize> {
         let batch = self.loader.as_mut().ok_or("closed")?.next_batch()?;
         self.source
@@ -120,6 +129,7 @@ fn run_loader(source: &Source, target: &str) -> Result<Run> {
     let started = Instant::now();
     feed.advance()?;
     let first_batch_ms = started.elapsed().as_secs_f64() * 1e3;
+    feed.warm_up()?;
     let mut peak = 0;
     let run = measure(|| {
         if feed.batches % 8 == 0 {
@@ -224,6 +234,7 @@ pub fn compare(rounds: usize) -> Result {
 fn count_mapping_calls(source: &Source) -> Result {
     for (name, target, batches) in [("pinlane", "arena", 500), ("fresh segments", "segment", 50)] {
         let mut feed = Feed::start(source, target)?;
+        feed.warm_up()?;
         let mut advance = || (0..batches).try_for_each(|_| feed.advance().map(drop));
         advance()?;
         match usage::mapping_calls(&usage::tree()?, advance)? {
