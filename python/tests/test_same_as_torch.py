@@ -85,6 +85,13 @@ def test_a_break_leaves_a_stream_where_torch_does_when_seeding_by_batch():
     assert_like_torch(Counter(20, slowly), own={"seeding": "batch"}, stops=(1, None), **options)
 
 
+def test_a_generator_of_the_datasets_own_repeats_in_each_worker_as_in_torch():
+    generator = np.random.default_rng(0)
+    dataset = Made(4, lambda index: generator.integers(1000))
+    options = {"batch_size": None, "num_workers": 2, "multiprocessing_context": "fork"}
+    assert list(DataLoader(dataset, **options)) == [850, 850, 636, 636]
+
+
 def seed_the_dataset(worker):
     data.get_worker_info().dataset.length += worker
     np.random.seed(worker + np.random.randint(100))

@@ -31,6 +31,7 @@ macro_rules! build {
 
             #[path = "../../../../transport/src/channel/lane/loan_word.rs"]
             mod loan_word;
+            #[allow(dead_code, reason = "the models prefetch nothing")]
             #[path = "../../../../transport/src/channel/lane/ring.rs"]
             mod ring;
             #[path = "../../../../transport/src/channel/lane/sleep.rs"]

@@ -78,6 +78,8 @@ struct Waiting {
     ask: Ask,
     since: Instant,
     stall: Option<shortage::Stall>,
+    /// Since when only senders that are stuck have been in its way.
+    overtaking: Option<Instant>,
     /// The helper is allocating its device arena.
     allocation: Option<mpsc::Receiver<Result<Exported>>>,
     /// When the device last had no memory, and what it said.
@@ -144,6 +146,7 @@ impl Pool {
                     ask,
                     since: Instant::now(),
                     stall: None,
+                    overtaking: None,
                     allocation: None,
                     device_full: None,
                 });

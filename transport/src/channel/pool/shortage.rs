@@ -42,8 +42,14 @@ impl Pool {
         let ask = waiting.ask;
         if !self.holds_up_consumer(borrower, &ask) {
             waiting.stall = None;
-            return Ok(self.may_overtake(borrower, &ask) && system_has_room);
+            let may = self.may_overtake(borrower, &ask) && system_has_room;
+            let since = waiting.overtaking.take().unwrap_or_else(Instant::now);
+            waiting.overtaking = may.then_some(since);
+            // The arena that has passed the limit already may be on its way back.
+            let budget = &self.shared.account_of(ask.class).budget;
+            return Ok(may && (budget.used() <= budget.limit || since.elapsed() >= STANDSTILL));
         }
+        waiting.overtaking = None;
         let account = self.shared.account_of(ask.class);
         let (held, batches) = (
             account.held_by_consumer(),
