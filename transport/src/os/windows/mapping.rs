@@ -23,7 +23,9 @@ pub(crate) fn available_memory() -> Option<(usize, &'static str)> {
     };
     // SAFETY: the struct states its own size.
     check(unsafe { GlobalMemoryStatusEx(&mut status) }).ok()?;
-    Some((status.ullAvailPageFile.try_into().ok()?, "the machine"))
+    // Wine answers with zeros while another thread is making the first call.
+    let available = (status.ullTotalPageFile > 0).then_some(status.ullAvailPageFile)?;
+    Some((available.try_into().ok()?, "the machine"))
 }
 
 /// A whole segment, mapped for reading and writing. It keeps the pages, but not their name.
