@@ -103,6 +103,10 @@ impl<'a> Feed<'a> {
         Ok(())
     }
 
+    fn arenas(&self) -> usize {
+        (self.loader.as_ref()).map_or(0, |loader| loader.stats().transport.arenas)
+    }
+
     pub fn advance(&mut self) -> Result<usize> {
         let batch = self.loader.as_mut().ok_or("closed")?.next_batch()?;
         self.source
@@ -235,11 +239,14 @@ fn count_mapping_calls(source: &Source) -> Result {
     for (name, target, batches) in [("pinlane", "arena", 500), ("fresh segments", "segment", 50)] {
         let mut feed = Feed::start(source, target)?;
         feed.warm_up()?;
-        let mut advance = || (0..batches).try_for_each(|_| feed.advance().map(drop));
-        advance()?;
-        match usage::mapping_calls(&usage::tree()?, advance)? {
+        let advance = |feed: &mut Feed<'_>| (0..batches).try_for_each(|_| feed.advance().map(drop));
+        advance(&mut feed)?;
+        let arenas = feed.arenas();
+        match usage::mapping_calls(&usage::tree()?, || advance(&mut feed))? {
             Some(calls) => println!(
-                "{name}: {calls} calls that map memory or open a descriptor in {batches} warm batches."
+                "{name}: {calls} calls that map memory or open a descriptor in {batches} warm batches, \
+                 in which the pool went from {arenas} arenas to {}.",
+                feed.arenas()
             ),
             None => {
                 println!("{name}: the count of system calls is skipped, since strace cannot run.")

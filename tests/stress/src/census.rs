@@ -77,8 +77,16 @@ impl Trend {
 }
 
 /// The times from deaths to their effect.
-#[derive(Default)]
 pub struct Delays(Vec<Duration>);
+
+impl Default for Delays {
+    /// With its memory in use from the start, so that it does not show in the [`Trend`].
+    fn default() -> Self {
+        let mut delays = std::hint::black_box(vec![Duration::MAX; 1 << 14]);
+        delays.clear();
+        Self(delays)
+    }
+}
 
 impl Delays {
     pub fn add(&mut self, struck_at: u64, noticed_at: u64) {
