@@ -152,11 +152,11 @@ fn a_batch_of_several_tensors_passes_senders_that_are_stuck() {
     let [mut first, mut second, mut third] =
         [(); 3].map(|()| Sender::connect(receiver.name()).unwrap());
     let _stuck = reserve(&mut first, 7, PATIENCE).unwrap();
-    let _stuck_past_the_limit = reserve(&mut second, 2, PATIENCE).unwrap();
-    let tensors = [(); 2].map(|()| Value::from(reserve(&mut third, 2, PATIENCE).unwrap()));
+    let _stuck_past_the_limit = reserve(&mut second, 7, PATIENCE).unwrap();
+    let tensors = [(); 2].map(|()| Value::from(reserve(&mut third, 3, PATIENCE).unwrap()));
     third.send(Vec::from(tensors)).unwrap();
-    assert_eq!(recv(&mut receiver).byte_len(), 4 * MIB);
-    assert_eq!(receiver.stats().peak_arena_bytes, 13 * MIB);
+    assert_eq!(recv(&mut receiver).byte_len(), 6 * MIB);
+    assert_eq!(receiver.stats().peak_arena_bytes, 20 * MIB);
 }
 
 #[test]

@@ -15,6 +15,8 @@ const BRIEF: Duration = Duration::from_micros(250);
 const SWITCH: Duration = Duration::from_micros(2);
 /// Giving way is dropped after this many waits in which no other thread wanted the core.
 const TRIES: u8 = 16;
+/// It is not tried again for this long, if those waits came to a sleep all the same.
+const REST: Duration = Duration::from_millis(20);
 /// After a busy thread has kept the core, nobody is given way to for this many times as long.
 const GRUDGE: u32 = 16;
 
@@ -69,10 +71,19 @@ impl Spin {
         }
     }
 
-    /// Notes a wait that came to a sleep.
-    pub(super) fn slept(&mut self, wait: Duration) {
+    /// Notes a wait that came to a sleep. `longest` is zero if it never gave way.
+    pub(super) fn slept(&mut self, started: Instant, wait: Duration, longest: Duration) {
         self.last_wait = wait;
-        self.tries = if wait < BRIEF { TRIES } else { 0 };
+        if wait >= BRIEF {
+            self.tries = 0;
+        } else if longest.is_zero() {
+            self.tries = TRIES;
+        } else {
+            self.gave_way(wait, longest);
+            if self.tries == 0 {
+                self.gives_way_from = started + REST;
+            }
+        }
     }
 }
 
@@ -89,12 +100,23 @@ mod tests {
     #[test]
     fn with_a_core_each_waits_come_back_to_spinning() {
         let mut spin = Spin::new(None);
-        spin.slept(micros(40));
+        spin.slept(Instant::now(), micros(40), NEVER);
         for _ in 0..TRIES {
             assert_eq!(spin.plan(Instant::now()), (SHORT_SPIN, LONG_SPIN));
             spin.gave_way(micros(5), SWITCH / 4);
         }
         assert_eq!(spin.plan(Instant::now()), (LONG_SPIN, NEVER));
+    }
+
+    #[test]
+    fn giving_way_rests_when_nobody_wants_the_core() {
+        let mut spin = Spin::new(None);
+        let now = Instant::now();
+        spin.slept(now, micros(100), NEVER);
+        (0..TRIES).for_each(|_| spin.slept(now, micros(100), SWITCH / 4));
+        spin.slept(now, micros(100), NEVER);
+        assert_eq!(spin.plan(now), (SHORT_SPIN, NEVER));
+        assert_eq!(spin.plan(now + REST), (SHORT_SPIN, LONG_SPIN));
     }
 
     #[test]
@@ -110,8 +132,8 @@ mod tests {
     #[test]
     fn long_waits_hardly_spin_and_a_fixed_spin_never_changes() {
         let (mut learnt, mut fixed) = (Spin::new(None), Spin::new(Some(micros(7))));
-        learnt.slept(micros(1000));
-        fixed.slept(micros(40));
+        learnt.slept(Instant::now(), micros(1000), NEVER);
+        fixed.slept(Instant::now(), micros(40), NEVER);
         assert_eq!(learnt.plan(Instant::now()), (SHORT_SPIN, NEVER));
         assert_eq!(fixed.plan(Instant::now()), (micros(7), NEVER));
     }

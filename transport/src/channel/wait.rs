@@ -69,6 +69,10 @@ impl Interrupter {
     }
 }
 
+const TIME_SLICE: Duration = Duration::from_millis(10);
+/// A wait that ends this soon anyway loses little by missing a signal.
+const SIGNAL_CAN_WAIT: Duration = Duration::from_millis(250);
+
 /// What one end of a channel remembers between its waits.
 #[derive(Debug)]
 pub(super) struct Waiter {
@@ -99,6 +103,12 @@ impl Waiter {
     /// Every sleep must listen to this.
     pub(super) fn bell(&self) -> &Arc<Bell> {
         &self.interrupter.bell
+    }
+
+    /// Giving way can last a time slice, which neither a deadline nor a signal cuts short.
+    fn may_give_way(&self, wait: Wait) -> bool {
+        let remaining = wait.remaining().unwrap_or(Duration::MAX);
+        remaining > TIME_SLICE && (!self.interrupt_on_signal || remaining < SIGNAL_CAN_WAIT)
     }
 
     pub(super) fn check_interrupt(&self, woken: Woken) -> Result<()> {
@@ -150,7 +160,7 @@ pub(super) fn keep_trying<S: Sleeper, T>(
         }
         now = Instant::now();
     }
-    while now - started < give_way {
+    while now - started < give_way && sleeper.waiter().may_give_way(wait) {
         std::thread::yield_now();
         let away = now.elapsed();
         (now, longest) = (now + away, longest.max(away));
@@ -166,7 +176,7 @@ pub(super) fn keep_trying<S: Sleeper, T>(
     sleeper.set_asleep(false);
     let waiter = sleeper.waiter();
     waiter.waited = started.elapsed();
-    waiter.spin.slept(waiter.waited);
+    waiter.spin.slept(started, waiter.waited, longest);
     outcome
 }
 
@@ -197,4 +207,17 @@ fn sleep_until_done<S: Sleeper, T>(
 /// The shorter of two timeouts, where none means no end.
 pub(super) fn sooner(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
     a.into_iter().chain(b).min()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn giving_way_risks_neither_a_deadline_nor_a_signal() {
+        let [deaf, alert] = [false, true].map(|on| Waiter::new(on, None).unwrap());
+        assert!(deaf.may_give_way(Wait::Forever));
+        assert!(!deaf.may_give_way(Duration::from_millis(1).into()));
+        assert!(!alert.may_give_way(Wait::Forever));
+    }
 }

@@ -128,8 +128,9 @@ impl Pool {
                 && other.ask.holding > ask.holding
                 && fits(&other.ask)
         });
-        // The limit may be passed already: by this batch's first tensor, or by a sender that stopped.
-        nobody_moves && is_first && fits(ask) && account.budget.used() / 2 <= limit
+        // A sender that has passed the limit may be stuck too. A batch that has begun can finish.
+        let used_by_others = account.budget.used().saturating_sub(ask.holding);
+        nobody_moves && is_first && fits(ask) && used_by_others / 2 <= limit
     }
 
     /// Whether this is a later batch that would take the room which the awaited one will need.
