@@ -23,7 +23,8 @@ const GRUDGE: u32 = 16;
 #[derive(Debug)]
 pub(super) struct Spin {
     fixed: Option<Duration>,
-    last_wait: Duration,
+    /// How long the last wait took. A wait keeps it up to date as it goes.
+    pub(super) last_wait: Duration,
     tries: u8,
     gives_way_from: Instant,
 }
@@ -47,12 +48,6 @@ impl Spin {
             None if self.last_wait < 2 * LONG_SPIN => (LONG_SPIN, Duration::ZERO),
             None => (SHORT_SPIN, Duration::ZERO),
         }
-    }
-
-    /// Notes a wait that spinning ended.
-    #[inline]
-    pub(super) fn spun(&mut self) {
-        self.last_wait = Duration::ZERO;
     }
 
     /// Notes a wait that ended while it gave way, the longest time for `longest`.

@@ -79,8 +79,6 @@ pub(super) struct Waiter {
     interrupter: Interrupter,
     interrupt_on_signal: bool,
     spin: Spin,
-    /// How long the last wait took.
-    pub(super) waited: Duration,
 }
 
 impl Waiter {
@@ -92,7 +90,6 @@ impl Waiter {
             },
             interrupt_on_signal,
             spin: Spin::new(fixed_spin),
-            waited: Duration::ZERO,
         })
     }
 
@@ -103,6 +100,11 @@ impl Waiter {
     /// Every sleep must listen to this.
     pub(super) fn bell(&self) -> &Arc<Bell> {
         &self.interrupter.bell
+    }
+
+    /// How long the wait that has just ended took.
+    pub(super) fn waited(&self) -> Duration {
+        self.spin.last_wait
     }
 
     /// Giving way can last a time slice, which neither a deadline nor a signal cuts short.
@@ -150,11 +152,10 @@ pub(super) fn keep_trying<S: Sleeper, T>(
     // The clock is not read again between a success and the return, where it would delay the batch.
     let (mut now, mut longest) = (started, Duration::ZERO);
     while now - started < spin {
-        sleeper.waiter().waited = now - started;
+        sleeper.waiter().spin.last_wait = now - started;
         for _ in 0..8 {
             std::hint::spin_loop();
             if let Some(done) = attempt(sleeper)? {
-                sleeper.waiter().spin.spun();
                 return Ok(Some(done));
             }
         }
@@ -165,7 +166,7 @@ pub(super) fn keep_trying<S: Sleeper, T>(
         let away = now.elapsed();
         (now, longest) = (now + away, longest.max(away));
         let waiter = sleeper.waiter();
-        waiter.waited = now - started;
+        waiter.spin.last_wait = now - started;
         waiter.spin.came_back(now, away);
         if let Some(done) = attempt(sleeper)? {
             sleeper.waiter().spin.gave_way(now - started, longest);
@@ -174,9 +175,8 @@ pub(super) fn keep_trying<S: Sleeper, T>(
     }
     let outcome = sleep_until_done(sleeper, wait, attempt);
     sleeper.set_asleep(false);
-    let waiter = sleeper.waiter();
-    waiter.waited = started.elapsed();
-    waiter.spin.slept(started, waiter.waited, longest);
+    let waited = started.elapsed();
+    sleeper.waiter().spin.slept(started, waited, longest);
     outcome
 }
 

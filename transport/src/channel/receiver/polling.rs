@@ -71,7 +71,7 @@ impl Receiver {
         }
         let outcome = keep_trying(self, wait, |receiver| receiver.poll(from));
         self.stats.waits += 1;
-        self.stats.wait += self.waiter.waited;
+        self.stats.wait += self.waiter.waited();
         outcome
     }
 
