@@ -80,13 +80,17 @@ impl Torch {
     }
 
     /// Whether any of these tensors of `dtype` is more than its bytes. DLPack tells none of this.
-    pub fn any_has_flags(&self, tensors: &[Bound<'_, PyAny>], dtype: DType) -> PyResult<bool> {
+    pub fn any_has_flags(
+        &self,
+        py: Python<'_>,
+        tensors: &[Bound<'_, PyAny>],
+        dtype: DType,
+    ) -> PyResult<bool> {
         use DType::*;
         let is_integer = matches!(dtype, Bool | U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64);
         let is_complex = matches!(dtype, Complex32 | Complex64 | Complex128);
+        let places = (self.places).get_or_init(py, || Places::find(self.module.bind(py)));
         for tensor in tensors {
-            let py = tensor.py();
-            let places = (self.places).get_or_init(py, || Places::find(self.module.bind(py)));
             assert!(self.is_tensor(tensor));
             // SAFETY: it is a tensor.
             let known = places.as_ref().map(|places| unsafe { places.read(tensor) });

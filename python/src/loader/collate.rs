@@ -206,7 +206,7 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
     fn arrays(&self, column: &[Object<'py>], is_torch: bool) -> Result<Option<TensorMut>> {
         let row = or_decline!(self.read(&column[0], is_torch, |it| Some(it.layout().clone())));
         let dtype: DType = row.dtype();
-        if is_torch && self.torch.any_has_flags(column, dtype)? {
+        if is_torch && self.torch.any_has_flags(self.outlet.py, column, dtype)? {
             return Ok(None);
         }
         let shape = [column.len()]
