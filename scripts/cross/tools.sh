@@ -45,6 +45,9 @@ set_for_target() {
     export "CARGO_TARGET_${target^^}_$2=$3"
 }
 
+# Runs a target's tests through a command, within the time limit. Usage: set_runner TARGET COMMAND...
+set_runner() { set_for_target "$1" RUNNER "scripts/time-limit ${*:2}"; }
+
 # Lets cargo compile for a target: through rustup where that works. Usage: need_std TARGET build|check
 need_std() {
     if [ ! -e "$sysroot/lib/rustlib/$1/lib/.complete" ]; then
@@ -71,7 +74,7 @@ need_windows() {
     need_python_tools
     scripts/need-packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
     need_std x86_64-pc-windows-gnu build
-    set_for_target x86_64-pc-windows-gnu RUNNER wine
+    set_runner x86_64-pc-windows-gnu wine
     export WINEPREFIX=$cache/wine WINEDEBUG=-all
     # With no debugger, a process that crashes just ends.
     export WINEDLLOVERRIDES="mscoree=;mshtml=;winemenubuilder.exe=;winedbg.exe="
