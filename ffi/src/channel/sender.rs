@@ -107,8 +107,8 @@ pub extern "C" fn pinlane_sender_recv_message(
     })
 }
 
-/// A descriptor for an event loop; on Windows, a HANDLE. It becomes readable when a call that ended
-/// in PINLANE_TIMEOUT is worth repeating.
+/// A descriptor for an event loop; on Windows, a HANDLE. It becomes readable when a later call that
+/// ended in PINLANE_TIMEOUT is worth repeating, and no other call changes that until it is repeated.
 ///
 /// Ownership: `*descriptor` is borrowed from `sender`: only poll it. Threads: exclusive; polling is
 /// free of that.

@@ -3,6 +3,7 @@
 mod arenas;
 #[cfg(target_os = "linux")]
 mod constrained;
+mod event_loops;
 #[cfg(target_os = "linux")]
 mod forks;
 mod holding;

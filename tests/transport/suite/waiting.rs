@@ -1,10 +1,9 @@
-//! Back-pressure, deadlines, interrupts and event loops.
+//! Back-pressure, deadlines and interrupts.
 
 use crate::*;
 use pinlane::{ErrorKind, Layout, Value, Wait};
 use std::time::{Duration, Instant};
 use test_support::assert_error;
-use test_support::process::is_readable;
 
 const BRIEF: Duration = Duration::from_millis(20);
 
@@ -131,52 +130,4 @@ fn a_signal_ends_a_wait_only_when_asked_to() {
         }
     });
     child.finish();
-}
-
-#[test]
-fn an_event_loop_misses_no_batch_and_no_end() {
-    let mut receiver = bind(ReceiverOptions::new().expected_lanes(2));
-    let fd = receiver.raw_descriptor();
-    let children = [10, 40_000].map(|len| sending(&receiver, 1000, len).spawn());
-    let mut batches = 0;
-    loop {
-        assert!(is_readable(fd, PATIENCE));
-        // One at a time: the descriptor must stay readable while more is there.
-        match receiver.try_recv() {
-            Ok(batch) => batches += batch.iter().map(pattern::check).count(),
-            Err(error) => break assert_eq!(error.kind(), ErrorKind::Closed),
-        }
-    }
-    assert_eq!(batches, 2000);
-    children.into_iter().for_each(Child::finish);
-}
-
-#[test]
-fn descriptors_are_quiet_until_there_is_something_to_do() {
-    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
-    joined(&mut receiver);
-    assert!(is_readable(receiver.raw_descriptor(), PATIENCE));
-    test_support::eventually(|| {
-        receiver.try_recv().unwrap().is_none() && !is_readable(receiver.raw_descriptor(), BRIEF)
-    });
-
-    pattern::send(&mut sender, 1, 10).unwrap();
-    assert!(is_readable(receiver.raw_descriptor(), PATIENCE));
-    is_readable(sender.raw_descriptor(), Duration::ZERO);
-    assert!(sender.try_batch().unwrap().is_none());
-    assert!(!is_readable(sender.raw_descriptor(), BRIEF));
-    let _held = receiver.try_recv().unwrap().unwrap();
-    assert!(is_readable(sender.raw_descriptor(), PATIENCE));
-    assert!(sender.try_batch().unwrap().is_some());
-}
-
-#[test]
-fn the_platforms_own_trait_gives_the_same_descriptor() {
-    let (receiver, sender) = pair(ReceiverOptions::new());
-    #[cfg(unix)]
-    let raw = |end: &dyn std::os::fd::AsRawFd| i64::from(end.as_raw_fd());
-    #[cfg(windows)]
-    let raw = |end: &dyn std::os::windows::io::AsRawHandle| end.as_raw_handle() as i64;
-    assert_eq!(raw(&receiver), receiver.raw_descriptor());
-    assert_eq!(raw(&sender), sender.raw_descriptor());
 }

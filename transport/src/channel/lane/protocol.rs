@@ -130,7 +130,7 @@ pub enum Request {
         arena: u64,
         cause: Failure,
     },
-    /// The return ring has room for the backlog.
+    /// Move the backlog on to the return ring, and wake the sender even if there is none.
     Flush,
 }
 

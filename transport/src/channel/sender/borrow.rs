@@ -34,6 +34,7 @@ impl Sender {
         if self.asking.is_none()
             && let Some(block) = self.loans.allocate(class, len)
         {
+            self.unfinished.finish(reason::MEMORY);
             return Ok(block);
         }
         self.allocate_slowly(class, bytes, len, wait)

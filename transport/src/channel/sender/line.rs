@@ -14,6 +14,8 @@ pub(super) struct Line {
     pub link: Arc<Link>,
     pub page: Arc<SharedPage>,
     pub terms: Terms,
+    /// The link has been read since this was last cleared.
+    pub took_wake_ups: bool,
     receiver_bell: Bell,
     batches: Producer,
     returns: Consumer,
@@ -33,6 +35,7 @@ impl Line {
             link: Arc::new(link),
             page: Arc::new(page),
             terms,
+            took_wake_ups: false,
             receiver_bell,
             batches: Producer::default(),
             returns: Consumer::default(),
@@ -157,7 +160,8 @@ impl Line {
         let mut bytes = [0; 256];
         match self.link.receive(&mut bytes, &mut self.handles) {
             Received::Closed => self.link_closed = true,
-            Received::Bytes(_) | Received::Nothing => {}
+            Received::Bytes(_) => self.took_wake_ups = true,
+            Received::Nothing => {}
         }
     }
 
@@ -166,7 +170,11 @@ impl Line {
         let mut bytes = [0; 256];
         while self.handles.is_empty()
             && let Received::Bytes(_) = self.link.receive(&mut bytes, &mut self.handles)
-        {}
+        {
+            // A wake-up may have lain before the descriptor. It lowered the flag, and is gone now.
+            self.took_wake_ups = true;
+            self.page.sender_asleep.raise(reason::ANY);
+        }
         next_handle(&mut self.handles)
     }
 }

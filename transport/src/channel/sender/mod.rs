@@ -2,6 +2,7 @@
 
 mod batch_mut;
 mod borrow;
+mod descriptor;
 mod devices;
 mod import;
 mod line;
@@ -34,8 +35,8 @@ use std::time::Instant;
 /// Dropping it ends the lane in good order; what was sent still arrives. Once the receiver is gone,
 /// calls fail with [`Closed`](crate::ErrorKind::Closed) or [`PeerDied`](crate::ErrorKind::PeerDied).
 ///
-/// For an event loop it has a descriptor, which becomes readable when a call that would have had to
-/// wait is worth repeating.
+/// For an event loop it has a descriptor. Once you have that, it becomes readable when a call that
+/// would have had to wait is worth repeating, and other calls do not change that until it is repeated.
 pub struct Sender {
     origin: Origin,
     line: line::Line,
@@ -55,6 +56,7 @@ pub struct Sender {
     waiting_for: u32,
     /// Whether user code has the descriptor.
     polled: AtomicBool,
+    unfinished: descriptor::Unfinished,
     link_read_at: Instant,
     in_good_order: bool,
 }
@@ -82,6 +84,7 @@ impl Sender {
             waiter,
             waiting_for: 0,
             polled: false.into(),
+            unfinished: descriptor::Unfinished::default(),
             link_read_at: Instant::now(),
             in_good_order: true,
         }
@@ -153,6 +156,7 @@ impl Sender {
     fn wait_for_room(&mut self, wait: Wait) -> Result<bool> {
         self.origin.check()?;
         if self.line.has_room()? {
+            self.unfinished.finish(reason::ROOM_IN_FLIGHT);
             return Ok(true);
         }
         self.wait_for_much_room(wait)?;

@@ -24,9 +24,26 @@ impl Sender {
         &mut self,
         reason: u32,
         wait: Wait,
-        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
+        attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         self.origin.check()?;
+        let outcome = self.repeat(reason, wait, attempt);
+        if matches!(outcome, Ok(None)) && self.polled.load(Relaxed) {
+            self.unfinished.give_up(reason);
+        } else {
+            self.unfinished.finish(reason);
+        }
+        self.update_descriptor();
+        outcome
+    }
+
+    #[inline]
+    fn repeat<T>(
+        &mut self,
+        reason: u32,
+        wait: Wait,
+        mut attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
+    ) -> Result<Option<T>> {
         let mut step = |sender: &mut Self| {
             // Read first: what the receiver posted before it went away must still be seen.
             let open = sender.line.check_open();
@@ -63,16 +80,25 @@ impl Sender {
     pub(super) fn wait_for_much_room(&mut self, wait: Wait) -> Result<()> {
         if self.line.terms.in_flight >= DEEP_QUEUE && wait != Wait::Never {
             let nap = sooner(wait.remaining(), Some(NAP));
-            self.wait_for(reason::MUCH_ROOM, nap.into(), |sender| {
+            let napped = self.repeat(reason::MUCH_ROOM, nap.into(), |sender| {
                 Ok(sender.line.has_much_room().then_some(()))
-            })?;
+            });
+            self.update_descriptor();
+            napped?;
         }
         Ok(())
     }
 
-    /// Reads the return ring. A fault that it shows is kept for the next call.
+    /// Reads the return ring outside a wait.
     #[inline]
     pub(super) fn catch_up(&mut self) {
+        self.read_and_acknowledge();
+        self.update_descriptor();
+    }
+
+    /// A fault that the return ring shows is kept for the next call.
+    #[inline]
+    pub(super) fn read_and_acknowledge(&mut self) {
         let _ = self.read_returns();
         if !self.unacknowledged.is_empty() {
             self.acknowledge();
@@ -95,12 +121,17 @@ impl Sender {
             match self.incoming.split_first() {
                 Some((&tag::RELEASE, _)) if self.incoming.len() == size_of::<Release>() => {
                     Step::ReleaseRead.reached();
+                    self.unfinished.hear(reason::MEMORY);
                     self.loans
                         .release(bytemuck::pod_read_unaligned(&self.incoming))?;
                 }
-                Some((&tag::MESSAGE, message)) => self.messages.push_back(message.to_vec()),
+                Some((&tag::MESSAGE, message)) => {
+                    self.unfinished.hear(reason::MESSAGE);
+                    self.messages.push_back(message.to_vec());
+                }
                 Some((&tag::NOTICE, notice)) => {
                     let notice = protocol::decode(notice)?;
+                    self.unfinished.hear(reason::MEMORY);
                     self.heed(notice)?;
                 }
                 _ => bail!(

@@ -1,0 +1,131 @@
+//! The descriptors of both ends.
+
+use crate::*;
+use pinlane::{Backing, DType, ErrorKind, Layout, Wait};
+use std::time::Duration;
+use test_support::eventually;
+use test_support::process::is_readable;
+
+const BRIEF: Duration = Duration::from_millis(20);
+
+#[test]
+fn an_event_loop_misses_no_batch_and_no_end() {
+    let mut receiver = bind(ReceiverOptions::new().expected_lanes(2));
+    let fd = receiver.raw_descriptor();
+    let children = [10, 40_000].map(|len| sending(&receiver, 1000, len).spawn());
+    let mut batches = 0;
+    loop {
+        assert!(is_readable(fd, PATIENCE));
+        // One at a time: the descriptor must stay readable while more is there.
+        match receiver.try_recv() {
+            Ok(batch) => batches += batch.iter().map(pattern::check).count(),
+            Err(error) => break assert_eq!(error.kind(), ErrorKind::Closed),
+        }
+    }
+    assert_eq!(batches, 2000);
+    children.into_iter().for_each(Child::finish);
+}
+
+#[test]
+fn descriptors_are_quiet_until_there_is_something_to_do() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    joined(&mut receiver);
+    assert!(is_readable(receiver.raw_descriptor(), PATIENCE));
+    eventually(|| {
+        receiver.try_recv().unwrap().is_none() && !is_readable(receiver.raw_descriptor(), BRIEF)
+    });
+
+    pattern::send(&mut sender, 1, 10).unwrap();
+    assert!(is_readable(receiver.raw_descriptor(), PATIENCE));
+    is_readable(sender.raw_descriptor(), Duration::ZERO);
+    assert!(sender.try_batch().unwrap().is_none());
+    assert!(!is_readable(sender.raw_descriptor(), BRIEF));
+    let _held = receiver.try_recv().unwrap().unwrap();
+    assert!(is_readable(sender.raw_descriptor(), PATIENCE));
+    assert!(sender.try_batch().unwrap().is_some());
+}
+
+#[test]
+fn the_platforms_own_trait_gives_the_same_descriptor() {
+    let (receiver, sender) = pair(ReceiverOptions::new());
+    #[cfg(unix)]
+    let raw = |end: &dyn std::os::fd::AsRawFd| i64::from(end.as_raw_fd());
+    #[cfg(windows)]
+    let raw = |end: &dyn std::os::windows::io::AsRawHandle| end.as_raw_handle() as i64;
+    assert_eq!(raw(&receiver), receiver.raw_descriptor());
+    assert_eq!(raw(&sender), sender.raw_descriptor());
+}
+
+fn try_reserve(sender: &mut Sender, len: usize) -> bool {
+    let reserved = sender.reserve(Layout::new(DType::U8, [len]).unwrap(), Wait::Never);
+    let reserved = reserved.inspect_err(|error| assert_eq!(error.kind(), ErrorKind::Timeout));
+    reserved.is_ok()
+}
+
+/// Makes a call that finds nothing to do, which takes the wake-ups off the descriptor.
+fn stays_readable_after(fd: i64, mut finds_nothing: impl FnMut() -> bool) {
+    for _ in 0..3 {
+        assert!(is_readable(fd, PATIENCE));
+        assert!(finds_nothing());
+    }
+    assert!(is_readable(fd, PATIENCE));
+}
+
+#[test]
+fn a_call_for_room_does_not_hide_a_message() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    let (lane, fd) = (joined(&mut receiver), sender.raw_descriptor());
+    pattern::send(&mut sender, 1, 10).unwrap();
+    assert_eq!(sender.try_recv_message().unwrap(), None);
+    receiver.send_message(lane, b"order").unwrap();
+    stays_readable_after(fd, || sender.try_batch().unwrap().is_none());
+    assert_eq!(sender.try_recv_message().unwrap().unwrap(), b"order");
+    eventually(|| sender.try_batch().unwrap().is_none() && !is_readable(fd, BRIEF));
+}
+
+#[test]
+fn a_call_for_a_message_does_not_hide_room() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    let fd = sender.raw_descriptor();
+    pattern::send(&mut sender, 1, 10).unwrap();
+    assert!(sender.try_batch().unwrap().is_none());
+    let _held = receiver.recv_within(PATIENCE).unwrap();
+    stays_readable_after(fd, || sender.try_recv_message().unwrap().is_none());
+    assert!(sender.try_batch().unwrap().is_some());
+    eventually(|| sender.try_recv_message().unwrap().is_none() && !is_readable(fd, BRIEF));
+}
+
+/// A receiver that holds so much that its sender has had to give up on `len` bytes.
+fn short_of_memory(len: usize) -> (Receiver, Sender, pinlane::Batch) {
+    let options = ReceiverOptions::new().backing(Backing::Memfd);
+    let (mut receiver, mut sender) = pair(options.memory_limit(5 * MIB).stall_timeout(PATIENCE));
+    sender.raw_descriptor();
+    pattern::send(&mut sender, 1, 3 * MIB).unwrap();
+    let held = receiver.recv_within(PATIENCE).unwrap();
+    assert!(!try_reserve(&mut sender, len));
+    (receiver, sender, held)
+}
+
+#[test]
+fn a_call_for_a_message_does_not_hide_memory() {
+    let (_receiver, mut sender, held) = short_of_memory(3 * MIB);
+    let fd = sender.raw_descriptor();
+    drop(held);
+    stays_readable_after(fd, || sender.try_recv_message().unwrap().is_none());
+    eventually(|| try_reserve(&mut sender, 3 * MIB));
+    eventually(|| sender.try_recv_message().unwrap().is_none() && !is_readable(fd, BRIEF));
+}
+
+#[test]
+fn taking_up_an_arena_does_not_cost_a_later_wake_up() {
+    let (mut receiver, mut sender, held) = short_of_memory(4 * MIB);
+    let (lane, fd) = (held.lane(), sender.raw_descriptor());
+    assert_eq!(sender.try_recv_message().unwrap(), None);
+    // The release wakes the sender, and the new arena's descriptor follows on the same link.
+    drop(held);
+    eventually(|| receiver.stats().arena_bytes >= 4 * MIB);
+    std::thread::sleep(BRIEF);
+    eventually(|| try_reserve(&mut sender, 4 * MIB));
+    receiver.send_message(lane, b"order").unwrap();
+    assert!(is_readable(fd, PATIENCE));
+}
