@@ -6,7 +6,8 @@ static const char *command[32];
 static int words;
 
 static pinlane_loader_options options(void) {
-  return (pinlane_loader_options){.size = sizeof(pinlane_loader_options), .batch_size = 4};
+  return (pinlane_loader_options){
+      .size = sizeof(pinlane_loader_options), .batch_size = 4, .start_timeout_ns = PATIENCE};
 }
 
 static pinlane_status try_start(pinlane_loader_options chosen, size_t workers, const char *kind,
