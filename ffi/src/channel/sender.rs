@@ -108,7 +108,8 @@ pub extern "C" fn pinlane_sender_recv_message(
 }
 
 /// A descriptor for an event loop; on Windows, a HANDLE. It becomes readable when a later call that
-/// ended in PINLANE_TIMEOUT is worth repeating, and no other call changes that until it is repeated.
+/// ended in PINLANE_TIMEOUT is worth repeating, and other calls do not hide that. A call for room or
+/// memory that is passed over on 16 wake-ups counts as dropped.
 ///
 /// Ownership: `*descriptor` is borrowed from `sender`: only poll it. Threads: exclusive; polling is
 /// free of that.

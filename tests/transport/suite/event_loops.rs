@@ -78,8 +78,14 @@ fn a_call_for_room_does_not_hide_a_message() {
     pattern::send(&mut sender, 1, 10).unwrap();
     assert_eq!(sender.try_recv_message().unwrap(), None);
     receiver.send_message(lane, b"order").unwrap();
-    stays_readable_after(fd, || sender.try_batch().unwrap().is_none());
-    assert_eq!(sender.try_recv_message().unwrap().unwrap(), b"order");
+    receiver.send_message(lane, b"another").unwrap();
+    for message in ["order", "another"] {
+        stays_readable_after(fd, || sender.try_batch().unwrap().is_none());
+        assert_eq!(
+            sender.try_recv_message().unwrap().unwrap(),
+            message.as_bytes()
+        );
+    }
     eventually(|| sender.try_batch().unwrap().is_none() && !is_readable(fd, BRIEF));
 }
 
@@ -93,6 +99,38 @@ fn a_call_for_a_message_does_not_hide_room() {
     stays_readable_after(fd, || sender.try_recv_message().unwrap().is_none());
     assert!(sender.try_batch().unwrap().is_some());
     eventually(|| sender.try_recv_message().unwrap().is_none() && !is_readable(fd, BRIEF));
+}
+
+#[test]
+fn a_call_that_is_never_repeated_does_not_keep_the_loop_spinning() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    let fd = sender.raw_descriptor();
+    pattern::send(&mut sender, 1, 10).unwrap();
+    assert!(sender.try_batch().unwrap().is_none());
+    let _held = recv(&mut receiver);
+    let mut wake_ups = 0;
+    while is_readable(fd, 10 * BRIEF) {
+        assert_eq!(sender.try_recv_message().unwrap(), None);
+        wake_ups += 1;
+        assert!(wake_ups < 20);
+    }
+}
+
+#[test]
+fn a_refusal_reaches_a_loop_that_slept_until_it_came() {
+    // Longer than a refusal is kept for a caller that has not come back.
+    let options = ReceiverOptions::new().stall_timeout(Duration::from_millis(1500));
+    let (mut receiver, mut sender) = pair(options.memory_limit(5 * MIB));
+    let fd = sender.raw_descriptor();
+    let _held = pass(&mut receiver, &mut sender, 1, 3 * MIB);
+    let layout = Layout::new(DType::U8, [3 * MIB]).unwrap();
+    let refusal = (0..10).find_map(|_| {
+        let error = sender.reserve(layout.clone(), Wait::Never).unwrap_err();
+        let is_refused = error.kind() != ErrorKind::Timeout;
+        assert!(is_refused || is_readable(fd, PATIENCE));
+        is_refused.then_some(error.kind())
+    });
+    assert_eq!(refusal, Some(ErrorKind::OutOfMemory));
 }
 
 /// A receiver that holds so much that its sender has had to give up on `len` bytes.
@@ -110,6 +148,8 @@ fn short_of_memory(len: usize) -> (Receiver, Sender, pinlane::Batch) {
 fn a_call_for_a_message_does_not_hide_memory() {
     let (_receiver, mut sender, held) = short_of_memory(3 * MIB);
     let fd = sender.raw_descriptor();
+    // Nor does a smaller tensor, for which there is room.
+    eventually(|| try_reserve(&mut sender, 64));
     drop(held);
     stays_readable_after(fd, || sender.try_recv_message().unwrap().is_none());
     eventually(|| try_reserve(&mut sender, 3 * MIB));
@@ -123,7 +163,7 @@ fn taking_up_an_arena_does_not_cost_a_later_wake_up() {
     assert_eq!(sender.try_recv_message().unwrap(), None);
     // The release wakes the sender, and the new arena's descriptor follows on the same link.
     drop(held);
-    eventually(|| receiver.stats().arena_bytes >= 4 * MIB);
+    eventually(|| receiver.stats().peak_arena_bytes >= 4 * MIB);
     std::thread::sleep(BRIEF);
     eventually(|| try_reserve(&mut sender, 4 * MIB));
     receiver.send_message(lane, b"order").unwrap();

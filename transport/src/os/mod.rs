@@ -14,7 +14,7 @@ mod windows;
 use windows as platform;
 
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 
 pub use platform::process;
 pub(crate) use platform::{

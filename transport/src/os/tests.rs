@@ -26,7 +26,7 @@ fn accept(listener: &mut Listener) -> Link {
 }
 
 /// The receiver's end and the sender's.
-fn pair() -> (Link, Link) {
+pub(crate) fn pair() -> (Link, Link) {
     let name = names::fresh().unwrap();
     let mut listener = Listener::bind(&name).unwrap();
     // On a thread that ends, which on Windows cancels what it has started.

@@ -1,11 +1,12 @@
 //! Asking for arenas, and taking them up.
 
 use super::Sender;
+use super::descriptor::Call;
 use super::import::{Import, ImportMark};
 use super::loans::{Mapped, Memory};
 use crate::arena::{Block, SMALL_ALIGN};
+use crate::channel::lane::SLOTS;
 use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Request, Source};
-use crate::channel::lane::{SLOTS, reason};
 use crate::channel::wait::Wait;
 use crate::error::{Error, Result, bail, error};
 use crate::os::{Handle, Segment};
@@ -23,6 +24,12 @@ pub(super) struct Asking {
     last_tried: Instant,
 }
 
+impl Asking {
+    fn call(&self) -> Call {
+        Call::Memory(self.ask.class, self.ask.bytes)
+    }
+}
+
 impl Sender {
     /// A block of at least `bytes`, from the arenas on loan or from one more.
     #[inline]
@@ -34,7 +41,7 @@ impl Sender {
         if self.asking.is_none()
             && let Some(block) = self.loans.allocate(class, len)
         {
-            self.unfinished.finish(reason::MEMORY);
+            self.unfinished.remove(Call::Memory(class, len));
             return Ok(block);
         }
         self.allocate_slowly(class, bytes, len, wait)
@@ -48,20 +55,24 @@ impl Sender {
         len: usize,
         wait: Wait,
     ) -> Result<Block> {
+        let call = Call::Memory(class, len);
+        // An event loop sleeps until the answer comes, however long that takes.
         if let Some(asking) = &self.asking
             && asking.last_tried.elapsed() > REFUSAL_LIFE
+            && !self.unfinished.has(asking.call())
         {
             self.asking = None;
         }
-        let block = self.wait_for(reason::MEMORY, wait, |sender| {
+        let block = self.wait_for(call, wait, |sender| {
             sender.line.check_open()?;
             match sender.loans.allocate(class, len) {
                 Some(block) => {
-                    if sender
-                        .asking
-                        .take_if(|asking| asking.ask.class == class)
-                        .is_some()
-                    {
+                    let is_spent = |asking: &mut Asking| {
+                        let is_anothers =
+                            asking.call() != call && sender.unfinished.has(asking.call());
+                        asking.ask.class == class && !is_anothers
+                    };
+                    if sender.asking.take_if(is_spent).is_some() {
                         sender.line.request(&Request::Cancel);
                     }
                     Ok(Some(block))
@@ -74,7 +85,7 @@ impl Sender {
 
     #[cold]
     fn ask(&mut self, class: Class, bytes: usize) -> Result<()> {
-        let same = |asking: &&mut Asking| (asking.ask.class, asking.ask.bytes) == (class, bytes);
+        let same = |asking: &&mut Asking| asking.call() == Call::Memory(class, bytes);
         if let Some(asking) = self.asking.as_mut().filter(same) {
             asking.last_tried = Instant::now();
             let refusal = asking.refusal.take();

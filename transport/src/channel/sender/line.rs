@@ -178,3 +178,27 @@ impl Line {
         next_handle(&mut self.handles)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::os;
+
+    #[test]
+    fn taking_a_descriptor_leaves_no_sleeper_without_a_wake_up() {
+        let (receiver, link) = os::tests::pair();
+        let (page, segment) = SharedPage::create().unwrap();
+        let terms = Terms {
+            in_flight: 1,
+            ipc_forced: false,
+        };
+        let mut line = Line::new(link, page, Bell::new().unwrap(), terms);
+        line.page.sender_asleep.raise(reason::MESSAGE);
+        assert!(line.page.sender_asleep.claim_wake(reason::ANY));
+        receiver.send(&[0], &[]).unwrap();
+        receiver.send(&[0], &[segment.handle()]).unwrap();
+
+        line.take_handle().unwrap();
+        assert!(line.page.sender_asleep.claim_wake(reason::MESSAGE));
+    }
+}

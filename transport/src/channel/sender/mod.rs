@@ -16,6 +16,7 @@ mod waiting;
 pub use batch_mut::BatchMut;
 pub use options::SenderOptions;
 
+use self::descriptor::Call;
 use super::lane::protocol::Class;
 use super::lane::reason;
 use super::wait::{Interrupter, Wait, Waiter};
@@ -36,7 +37,8 @@ use std::time::Instant;
 /// calls fail with [`Closed`](crate::ErrorKind::Closed) or [`PeerDied`](crate::ErrorKind::PeerDied).
 ///
 /// For an event loop it has a descriptor. Once you have that, it becomes readable when a call that
-/// would have had to wait is worth repeating, and other calls do not change that until it is repeated.
+/// would have had to wait is worth repeating, and other calls do not hide that. A call for room or
+/// memory that is passed over on 16 wake-ups counts as dropped.
 pub struct Sender {
     origin: Origin,
     line: line::Line,
@@ -156,14 +158,12 @@ impl Sender {
     fn wait_for_room(&mut self, wait: Wait) -> Result<bool> {
         self.origin.check()?;
         if self.line.has_room()? {
-            self.unfinished.finish(reason::ROOM_IN_FLIGHT);
+            self.unfinished.remove(Call::Room);
             return Ok(true);
         }
         self.wait_for_much_room(wait)?;
         let attempt = |sender: &mut Self| Ok(sender.line.has_room()?.then_some(()));
-        Ok(self
-            .wait_for(reason::ROOM_IN_FLIGHT, wait, attempt)?
-            .is_some())
+        Ok(self.wait_for(Call::Room, wait, attempt)?.is_some())
     }
 
     #[inline]
@@ -190,7 +190,7 @@ impl Sender {
     }
 
     fn next_message(&mut self, wait: Wait) -> Result<Option<Vec<u8>>> {
-        self.wait_for(reason::MESSAGE, wait, |sender| {
+        self.wait_for(Call::Message, wait, |sender| {
             Ok(sender.messages.pop_front())
         })
     }

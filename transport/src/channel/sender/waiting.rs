@@ -1,6 +1,7 @@
 //! How a sender waits, and reads its return ring meanwhile.
 
 use super::Sender;
+use super::descriptor::Call;
 use crate::channel::lane::protocol::{self, Release, tag};
 use crate::channel::lane::reason;
 use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
@@ -18,20 +19,21 @@ const DEEP_QUEUE: u64 = 16;
 const NAP: Duration = Duration::from_millis(1);
 
 impl Sender {
-    /// Repeats `attempt` whenever the receiver has done something of the kind `reason`.
+    /// Repeats `attempt` whenever the receiver has done something that may let `call` go on.
     #[inline]
     pub(super) fn wait_for<T>(
         &mut self,
-        reason: u32,
+        call: Call,
         wait: Wait,
         attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         self.origin.check()?;
-        let outcome = self.repeat(reason, wait, attempt);
-        if matches!(outcome, Ok(None)) && self.polled.load(Relaxed) {
-            self.unfinished.give_up(reason);
+        let outcome = self.repeat(call.reason(), wait, attempt);
+        // One message may be followed by another.
+        if self.polled.load(Relaxed) && (matches!(outcome, Ok(None)) || call == Call::Message) {
+            self.unfinished.add(call);
         } else {
-            self.unfinished.finish(reason);
+            self.unfinished.remove(call);
         }
         self.update_descriptor();
         outcome
@@ -121,17 +123,14 @@ impl Sender {
             match self.incoming.split_first() {
                 Some((&tag::RELEASE, _)) if self.incoming.len() == size_of::<Release>() => {
                     Step::ReleaseRead.reached();
-                    self.unfinished.hear(reason::MEMORY);
+                    self.unfinished.hear_of_memory();
                     self.loans
                         .release(bytemuck::pod_read_unaligned(&self.incoming))?;
                 }
-                Some((&tag::MESSAGE, message)) => {
-                    self.unfinished.hear(reason::MESSAGE);
-                    self.messages.push_back(message.to_vec());
-                }
+                Some((&tag::MESSAGE, message)) => self.messages.push_back(message.to_vec()),
                 Some((&tag::NOTICE, notice)) => {
                     let notice = protocol::decode(notice)?;
-                    self.unfinished.hear(reason::MEMORY);
+                    self.unfinished.hear_of_memory();
                     self.heed(notice)?;
                 }
                 _ => bail!(
