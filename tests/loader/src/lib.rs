@@ -41,7 +41,7 @@ pub struct Spec {
     pub mishaps: Vec<(usize, Mishap)>,
     /// If set, each mishap happens once among all processes, and leaves a file here.
     pub once: Option<PathBuf>,
-    /// If set, each sample's index is appended to this file before it is read.
+    /// If set, each sample's index is appended to a file in this directory before it is read.
     pub log: Option<PathBuf>,
 }
 
@@ -86,14 +86,21 @@ impl Spec {
     }
 
     /// The same, with a log of the samples read.
-    pub fn logged(mut self, file: &Path) -> Self {
-        self.log = Some(file.into());
+    pub fn logged(mut self, directory: &Path) -> Self {
+        self.log = Some(directory.into());
         self
     }
 
     fn visit(&self, index: usize) -> DatasetResult {
         if let Some(log) = &self.log {
-            let mut log = OpenOptions::new().create(true).append(true).open(log)?;
+            // A file for each worker: under Wine, one append may overwrite another.
+            std::fs::create_dir_all(log)?;
+            let own = log.join(format!(
+                "{}-{:?}",
+                std::process::id(),
+                std::thread::current().id()
+            ));
+            let mut log = OpenOptions::new().create(true).append(true).open(own)?;
             log.write_all(format!("{index}\n").as_bytes())?;
         }
         let Some((_, mishap)) = self.mishaps.iter().find(|mishap| mishap.0 == index) else {

@@ -68,9 +68,12 @@ pub fn all(len: usize) -> Vec<usize> {
     (0..len).collect()
 }
 
-/// The samples that the dataset has been asked for.
+/// The samples that the dataset has been asked for, worker by worker.
 pub fn read_log(log: &Path) -> Vec<usize> {
-    let text = std::fs::read_to_string(log).unwrap_or_default();
+    let files = std::fs::read_dir(log).into_iter().flatten();
+    let text: String = files
+        .map(|file| std::fs::read_to_string(file.unwrap().path()).unwrap())
+        .collect();
     text.lines().map(|line| line.parse().unwrap()).collect()
 }
 
