@@ -108,8 +108,8 @@ pub extern "C" fn pinlane_sender_recv_message(
 }
 
 /// A descriptor for an event loop; on Windows, a HANDLE. It becomes readable when a later call that
-/// ended in PINLANE_TIMEOUT is worth repeating, and other calls do not hide that. A call for room or
-/// memory that is passed over on 16 wake-ups counts as dropped.
+/// ended in PINLANE_TIMEOUT is worth repeating, and other calls do not hide that. A call that is
+/// passed over on 16 wake-ups counts as dropped. Wait for one tensor's memory at a time.
 ///
 /// Ownership: `*descriptor` is borrowed from `sender`: only poll it. Threads: exclusive; polling is
 /// free of that.

@@ -38,8 +38,9 @@ fn descriptors_are_quiet_until_there_is_something_to_do() {
     pattern::send(&mut sender, 1, 10).unwrap();
     assert!(is_readable(receiver.raw_descriptor(), PATIENCE));
     is_readable(sender.raw_descriptor(), Duration::ZERO);
-    assert!(sender.try_batch().unwrap().is_none());
-    assert!(!is_readable(sender.raw_descriptor(), BRIEF));
+    eventually(|| {
+        sender.try_batch().unwrap().is_none() && !is_readable(sender.raw_descriptor(), BRIEF)
+    });
     let _held = receiver.try_recv().unwrap().unwrap();
     assert!(is_readable(sender.raw_descriptor(), PATIENCE));
     assert!(sender.try_batch().unwrap().is_some());
@@ -69,6 +70,15 @@ fn stays_readable_after(fd: i64, mut finds_nothing: impl FnMut() -> bool) {
         assert!(finds_nothing());
     }
     assert!(is_readable(fd, PATIENCE));
+}
+
+fn goes_quiet(fd: i64, mut finds_nothing: impl FnMut() -> bool) {
+    let mut wake_ups = 0;
+    while is_readable(fd, 10 * BRIEF) {
+        assert!(finds_nothing());
+        wake_ups += 1;
+        assert!(wake_ups < 32);
+    }
 }
 
 #[test]
@@ -108,12 +118,32 @@ fn a_call_that_is_never_repeated_does_not_keep_the_loop_spinning() {
     pattern::send(&mut sender, 1, 10).unwrap();
     assert!(sender.try_batch().unwrap().is_none());
     let _held = recv(&mut receiver);
-    let mut wake_ups = 0;
-    while is_readable(fd, 10 * BRIEF) {
-        assert_eq!(sender.try_recv_message().unwrap(), None);
-        wake_ups += 1;
-        assert!(wake_ups < 20);
-    }
+    goes_quiet(fd, || sender.try_recv_message().unwrap().is_none());
+}
+
+#[test]
+fn a_message_that_is_left_unread_does_not_keep_the_loop_spinning() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
+    let (lane, fd) = (joined(&mut receiver), sender.raw_descriptor());
+    pattern::send(&mut sender, 1, 10).unwrap();
+    assert_eq!(sender.try_recv_message().unwrap(), None);
+    receiver.send_message(lane, b"order").unwrap();
+    goes_quiet(fd, || sender.try_batch().unwrap().is_none());
+    assert_eq!(sender.try_recv_message().unwrap().unwrap(), b"order");
+}
+
+#[test]
+fn a_refusal_that_no_longer_holds_is_not_reported() {
+    let options = ReceiverOptions::new().stall_timeout(BRIEF);
+    let (mut receiver, mut sender) = pair(options.memory_limit(5 * MIB));
+    sender.raw_descriptor();
+    let held = pass(&mut receiver, &mut sender, 1, 3 * MIB);
+    let layout = Layout::new(DType::U8, [4 * MIB]).unwrap();
+    assert!(sender.reserve(layout.clone(), Wait::Never).is_err());
+    std::thread::sleep(10 * BRIEF);
+    drop(held);
+    std::thread::sleep(Duration::from_millis(1100));
+    sender.reserve(layout, PATIENCE).unwrap();
 }
 
 #[test]

@@ -65,6 +65,7 @@ pub fn sample_requests() -> Vec<Vec<u8>> {
             class,
             bytes: 1 << 16,
             holding: 0,
+            has_waited: false,
         })
     };
     let cause = (&error!(OutOfMemory, "full")).into();

@@ -114,6 +114,8 @@ pub struct Ask {
     pub bytes: usize,
     /// What the unfinished batch has already, of the same kind of memory.
     pub holding: usize,
+    /// It checks whether an old refusal still holds, so the stall is not waited out again.
+    pub has_waited: bool,
 }
 
 /// From a sender to the service thread.

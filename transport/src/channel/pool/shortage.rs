@@ -78,7 +78,7 @@ impl Pool {
         {
             return Ok(stalled_for >= STANDSTILL || self.shared.awaited.load(Relaxed) != ANY_LANE);
         }
-        if stalled_for < self.stall_timeout.max(STANDSTILL) {
+        if stalled_for < STANDSTILL || (stalled_for < self.stall_timeout && !ask.has_waited) {
             return Ok(false);
         }
         let cause = match &waiting.device_full {

@@ -77,22 +77,27 @@ impl Sender {
                     }
                     Ok(Some(block))
                 }
-                None => sender.ask(class, len).map(|()| None),
+                None => sender.ask(class, len, wait).map(|()| None),
             }
         })?;
         block.ok_or_else(|| error!(Timeout, "no room for {bytes} bytes came free in time"))
     }
 
     #[cold]
-    fn ask(&mut self, class: Class, bytes: usize) -> Result<()> {
+    fn ask(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<()> {
         let same = |asking: &&mut Asking| asking.call() == Call::Memory(class, bytes);
+        let mut was_refused = false;
         if let Some(asking) = self.asking.as_mut().filter(same) {
+            let is_fresh = asking.last_tried.elapsed() <= REFUSAL_LIFE;
             asking.last_tried = Instant::now();
-            let refusal = asking.refusal.take();
-            return refusal.map_or(Ok(()), |refusal| {
-                self.asking = None;
-                Err(refusal)
-            });
+            match asking.refusal.take() {
+                None => return Ok(()),
+                Some(refusal) if is_fresh => {
+                    self.asking = None;
+                    return Err(refusal);
+                }
+                Some(_) => was_refused = true,
+            }
         }
         self.acknowledge();
         self.asks += 1;
@@ -101,6 +106,7 @@ impl Sender {
             class,
             bytes,
             holding: self.loans.unsent(class.is_device()),
+            has_waited: was_refused && wait == Wait::Never,
         };
         self.line.request(&Request::Ask(ask));
         Step::Asked.reached();

@@ -6,8 +6,7 @@ use super::Sender;
 use crate::channel::lane::protocol::{Class, Request};
 use crate::channel::lane::reason;
 
-/// A call for room or memory that is passed over this often has been dropped, and must not keep an
-/// event loop spinning.
+/// A call that is passed over this often has been dropped, and must not keep an event loop spinning.
 const REMINDERS: u32 = 16;
 /// Calls for memory differ by their size, so the oldest are forgotten.
 const MOST_CALLS: usize = 16;
@@ -86,7 +85,7 @@ impl Unfinished {
                 Call::Message => has_message,
             };
             any |= is_due;
-            it.reminders += u32::from(is_due && it.call != Call::Message);
+            it.reminders += u32::from(is_due);
             it.reminders < REMINDERS
         });
         any

@@ -37,8 +37,8 @@ use std::time::Instant;
 /// calls fail with [`Closed`](crate::ErrorKind::Closed) or [`PeerDied`](crate::ErrorKind::PeerDied).
 ///
 /// For an event loop it has a descriptor. Once you have that, it becomes readable when a call that
-/// would have had to wait is worth repeating, and other calls do not hide that. A call for room or
-/// memory that is passed over on 16 wake-ups counts as dropped.
+/// would have had to wait is worth repeating, and other calls do not hide that. A call that is
+/// passed over on 16 wake-ups counts as dropped. Wait for one tensor's memory at a time.
 pub struct Sender {
     origin: Origin,
     line: line::Line,
