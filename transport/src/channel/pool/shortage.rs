@@ -96,6 +96,8 @@ impl Pool {
     fn may_overtake(&mut self, borrower: usize, ask: &Ask) -> bool {
         let patience = self.stall_timeout.min(SLOW_WRITER);
         let mut nobody_moves = self.shared.awaited.load(Relaxed) == ANY_LANE;
+        // All lanes may have come to rest since the last look, and then nobody is in the way.
+        let mut has_writer = false;
         for index in 0..self.borrowers.len() {
             let other = &self.borrowers[index];
             let its_ask = match index == borrower {
@@ -105,6 +107,7 @@ impl Pool {
             if self.is_at_rest(other, its_ask) {
                 continue;
             }
+            has_writer = true;
             let writing = self.writing(other, None).unwrap_or(u64::MAX);
             let Borrower { lane, seen, .. } = &mut self.borrowers[index];
             let delivered = lane.delivered.load(Relaxed);
@@ -130,7 +133,7 @@ impl Pool {
         });
         // A sender that has passed the limit may be stuck too. A batch that has begun can finish.
         let used_by_others = account.budget.used().saturating_sub(ask.holding);
-        nobody_moves && is_first && fits(ask) && used_by_others / 2 <= limit
+        has_writer && nobody_moves && is_first && fits(ask) && used_by_others / 2 <= limit
     }
 
     /// Whether this is a later batch that would take the room which the awaited one will need.
