@@ -115,9 +115,14 @@ impl Pool {
         if self.free_empty(ask.class.is_device()) || self.helper.is_busy() {
             return Ok(None);
         }
-        match self.may_pass_limit(borrower, waiting, demand.least() <= system_room)? {
-            true => self.create(borrower, waiting, demand.least()),
-            false => Ok(None),
+        if !self.may_pass_limit(borrower, waiting, demand.least() <= system_room)? {
+            return Ok(None);
+        }
+        // The consumer may have released a batch since the last look.
+        match self.take_spare(&ask, None) {
+            None if self.free_empty(ask.class.is_device()) => Ok(None),
+            None => self.create(borrower, waiting, demand.least()),
+            spare => Ok(spare),
         }
     }
 

@@ -155,7 +155,7 @@ impl Lane {
     #[inline]
     pub fn waiting(&self) -> u64 {
         let posted = self.page.posted.batches.load(Ordering::Acquire);
-        posted.saturating_sub(self.delivered.load(Ordering::Relaxed))
+        posted.saturating_sub(self.delivered.load(Ordering::Acquire))
     }
 
     /// Whether the sender is sure to write no more to any arena.

@@ -168,7 +168,12 @@ impl Pool {
                     },
                 )
             }),
-            awaited => lane.id == awaited && lane.waiting() == 0,
+            // A lane that has only just been emptied is awaited no more.
+            awaited => {
+                lane.id == awaited
+                    && lane.waiting() == 0
+                    && self.shared.awaited.load(Relaxed) == awaited
+            }
         }
     }
 

@@ -142,7 +142,7 @@ impl Inbound {
     pub(super) fn count_delivery(&mut self, in_flight: usize) {
         let lane = &self.lane;
         let delivered = lane.delivered.load(Relaxed) + 1;
-        lane.delivered.store(delivered, Relaxed);
+        lane.delivered.store(delivered, Release);
         lane.page.delivered.batches.store(delivered, Release);
         Step::Delivered.reached();
         self.streak = if 2 * self.streak >= in_flight {

@@ -44,10 +44,6 @@ impl Receiver {
             Ok(None) => self.wait_for(from, wait),
             outcome => outcome,
         };
-        if matches!(outcome, Ok(Some(Found::Batch))) {
-            let awaited = if from == From::Any { ANY_LANE } else { NO_LANE };
-            self.shared.awaited.store(awaited, Relaxed);
-        }
         if self.polled.load(Relaxed) {
             self.update_descriptor(from == From::Any && matches!(outcome, Ok(None)));
         }
@@ -89,7 +85,7 @@ impl Receiver {
         // Each turn starts after the lane that had the last, so that none starves the others.
         for index in (self.turn..self.lanes.len()).chain(0..self.turn.min(self.lanes.len())) {
             let is_wanted = from == From::Any || from == From::Lane(self.lanes[index].id());
-            if is_wanted && self.lanes[index].has_batch() && self.take_batch(index)? {
+            if is_wanted && self.lanes[index].has_batch() && self.take_batch(index, from)? {
                 self.turn = index + 1;
                 event = Some(Found::Batch);
                 break;
@@ -143,7 +139,7 @@ impl Receiver {
     }
 
     #[inline]
-    fn take_batch(&mut self, index: usize) -> Result<bool> {
+    fn take_batch(&mut self, index: usize, from: From) -> Result<bool> {
         let inbound = &mut self.lanes[index];
         let Some(mut arrival) = inbound
             .ahead
@@ -175,6 +171,9 @@ impl Receiver {
             return Ok(false);
         }
         self.taken.lane = inbound.id();
+        // Before the count, or the pool would take the lane for empty and still awaited.
+        let awaited = if from == From::Any { ANY_LANE } else { NO_LANE };
+        self.shared.awaited.store(awaited, Relaxed);
         inbound.count_delivery(self.in_flight);
         self.stats.count(&self.taken);
         self.shared.batches.store(self.stats.batches, Relaxed);
