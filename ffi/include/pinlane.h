@@ -609,9 +609,9 @@ typedef struct pinlane_context {
 
 /**
  * Sets `*data` and `*len` to what `instance` has to remember. The bytes stay its own, and are copied
- * before its next callback.
+ * before its next callback. A dataset's failure here takes the place of the batch before it.
  */
-typedef void (*pinlane_state_fn)(void *instance, const void **data, size_t *len);
+typedef pinlane_status (*pinlane_state_fn)(void *instance, const void **data, size_t *len);
 
 /**
  * Takes `instance` back to bytes that its state callback gave. They may come from a file, so check
@@ -643,7 +643,7 @@ typedef struct pinlane_dataset_callbacks {
    */
   pinlane_status (*open)(void *user_data, void **instance);
   /**
-   * How many samples there are.
+   * How many samples there are. It cannot fail, so count them in `open`.
    */
   size_t (*len)(void *instance);
   /**
@@ -656,6 +656,8 @@ typedef struct pinlane_dataset_callbacks {
                          const struct pinlane_context *context);
   /**
    * Goes to the start of this instance's part of an epoch. The loader never shards a stream.
+   * Carry nothing over from the last epoch: a replacement has only `context`. A failure here
+   * ends this instance's epoch.
    */
   pinlane_status (*start)(void *instance, const struct pinlane_context *context);
   /**
@@ -789,7 +791,7 @@ typedef struct pinlane_loader_options {
    */
   pinlane_bool drop_last;
   /**
-   * Repeats the epoch's first samples so that all ranks get equally many.
+   * Repeats the epoch's first samples so that all ranks get equally many. Not for a stream.
    */
   pinlane_bool pad_shards;
   /**
@@ -2112,7 +2114,7 @@ pinlane_status pinlane_sampler_new(const struct pinlane_sampler_callbacks *callb
 void pinlane_sampler_free(struct pinlane_sampler *sampler);
 
 /**
- * What torchrun, Open MPI or Slurm has told this process: its rank, the world size, and its number
+ * What torchrun, Open MPI or srun has told this process: its rank, the world size, and its number
  * on this machine, which usually picks its GPU. Without a launcher they are 0, 1 and 0. Any output
  * may be NULL.
  *

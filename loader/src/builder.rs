@@ -107,7 +107,8 @@ impl LoaderBuilder {
         self
     }
 
-    /// Whether to repeat the epoch's first samples so that all ranks get equally many.
+    /// Whether to repeat the epoch's first samples so that all ranks get equally many. It is
+    /// refused for a stream.
     pub fn pad_shards(mut self, pad_shards: bool) -> Self {
         self.batching.pad_shards = pad_shards;
         self
@@ -186,7 +187,11 @@ impl LoaderBuilder {
         check_may_start_workers(true)?;
         let unknown = |error| Error::from(error).context("cannot find this program");
         let mut command = Command::new(env::current_exe().map_err(unknown)?);
-        command.args(env::args_os().skip(1)).stdin(Stdio::null());
+        let mut arguments = env::args_os();
+        if let Some(name) = arguments.next() {
+            pinlane::process::set_name(&mut command, &name);
+        }
+        command.args(arguments).stdin(Stdio::null());
         self.start(workers, Launcher::processes(command))
     }
 

@@ -68,6 +68,9 @@ impl Loader {
     pub(crate) fn start(mut feed: Box<dyn Feed>, recipe: Recipe) -> Result<Self> {
         let dataset = introduce(&mut *feed, recipe.workers, recipe.timeout.into())?;
         recipe.sampling.check(dataset.len)?;
+        if dataset.is_stream() {
+            recipe.batching.check_stream()?;
+        }
         if let Some(count) = dataset.len.and_then(|len| recipe.sampling.count(len)) {
             recipe.batching.check(count)?;
         }
@@ -145,7 +148,7 @@ impl Loader {
         let Phase::Ahead(from) = &self.phase else {
             return Ok(());
         };
-        let sampler_state = self.sampling.state();
+        let sampler_state = self.sampling.state()?;
         let (seed, epoch) = (self.setup.seed, self.epoch);
         let len = self.setup.dataset.len;
         let sequence = len.map(|len| self.sampling.draw(len, seed, epoch));
@@ -214,7 +217,8 @@ impl Loader {
 
     /// Where the loader stands. It never waits for a worker.
     ///
-    /// It fails only in the middle of an epoch of a stream that has no state of its own.
+    /// It fails in the middle of an epoch of a stream that has no state of its own, and if the
+    /// sampler's `state` does.
     pub fn state(&self) -> Result<State> {
         let (dataset, mut position) = (self.setup.dataset, self.position());
         ensure!(
@@ -227,7 +231,7 @@ impl Loader {
             (position.workers, position.next_worker) = (Vec::new(), 0);
         }
         let sampler_state = match &self.phase {
-            Phase::Ahead(_) => self.sampling.state(),
+            Phase::Ahead(_) => self.sampling.state()?,
             Phase::Running { sampler_state, .. } => sampler_state.clone(),
         };
         let (setup, name) = (&self.setup, &self.sampler_name);
@@ -237,7 +241,8 @@ impl Loader {
     /// Goes on from `state`, with its seed, and without reading the samples before it.
     ///
     /// A state from another dataset length, batch size, sampler or shard is refused, and the loader
-    /// stays as it was. The number of workers may differ unless the dataset has a state of its own.
+    /// stays as it was. Two custom samplers differ only in whether they have a state. The number of
+    /// workers may differ unless the dataset has a state of its own.
     pub fn load_state(&mut self, state: &State) -> Result<()> {
         state.check(&self.setup, &self.sampler_name)?;
         let count = self
@@ -249,6 +254,11 @@ impl Loader {
             &state.position,
             count.map(|n| self.setup.batching.batches(n)),
         )?;
+        ensure!(
+            state.sampler_state.is_some() || self.sampling.state()?.is_none(),
+            InvalidData,
+            "the state was saved with a sampler that has no state, but this loader's has one"
+        );
         self.sampling.restore(state.sampler_state.as_deref())?;
         self.setup.seed = state.seed;
         self.epoch = state.epoch;

@@ -69,7 +69,7 @@ pub(crate) struct Load {
     #[arg(long, value_name = "KIND")]
     backing: Option<Backing>,
 
-    /// Load only this rank's share, as torchrun, Open MPI or Slurm has numbered it
+    /// Load only this rank's share, as torchrun, Open MPI or srun has numbered it
     #[arg(long)]
     distributed: bool,
 

@@ -78,7 +78,7 @@ pub struct pinlane_dataset_callbacks {
     pub open: Option<
         unsafe extern "C" fn(user_data: *mut c_void, instance: *mut *mut c_void) -> pinlane_status,
     >,
-    /// How many samples there are.
+    /// How many samples there are. It cannot fail, so count them in `open`.
     pub len: Option<unsafe extern "C" fn(instance: *mut c_void) -> usize>,
     /// Writes the samples at `count` indices into `batch`.
     pub fill: Option<
@@ -91,6 +91,8 @@ pub struct pinlane_dataset_callbacks {
         ) -> pinlane_status,
     >,
     /// Goes to the start of this instance's part of an epoch. The loader never shards a stream.
+    /// Carry nothing over from the last epoch: a replacement has only `context`. A failure here
+    /// ends this instance's epoch.
     pub start: Option<
         unsafe extern "C" fn(
             instance: *mut c_void,
@@ -217,7 +219,7 @@ impl Dataset for Instance {
         })?)
     }
 
-    fn state(&self) -> Option<Vec<u8>> {
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
         // SAFETY: the instance is of these callbacks.
         unsafe { self.1.saved.state(self.0.get()) }
     }
@@ -254,7 +256,7 @@ impl StreamDataset for Streamed {
         Ok(count)
     }
 
-    fn state(&self) -> Option<Vec<u8>> {
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
         self.0.state()
     }
 

@@ -51,7 +51,7 @@ pub struct pinlane_loader_options {
     pub shuffle: pinlane_bool,
     /// Drops batches that are not full.
     pub drop_last: pinlane_bool,
-    /// Repeats the epoch's first samples so that all ranks get equally many.
+    /// Repeats the epoch's first samples so that all ranks get equally many. Not for a stream.
     pub pad_shards: pinlane_bool,
     /// Delivers batches as they are ready, and not in the sampler's order.
     pub out_of_order: pinlane_bool,
@@ -118,7 +118,7 @@ pub(super) unsafe fn builder(options: *const pinlane_loader_options) -> Result<L
     Ok(builder)
 }
 
-/// What torchrun, Open MPI or Slurm has told this process: its rank, the world size, and its number
+/// What torchrun, Open MPI or srun has told this process: its rank, the world size, and its number
 /// on this machine, which usually picks its GPU. Without a launcher they are 0, 1 and 0. Any output
 /// may be NULL.
 ///

@@ -69,7 +69,7 @@ impl Sampler for pinlane_sampler {
         }
     }
 
-    fn state(&self) -> Option<Vec<u8>> {
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
         // SAFETY: the pointer is of these callbacks.
         unsafe { self.saved.state(self.user_data.get()) }
     }

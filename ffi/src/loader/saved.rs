@@ -10,9 +10,14 @@ use crate::boundary::{address, call_back, fault, slice};
 use crate::status::pinlane_status;
 
 /// Sets `*data` and `*len` to what `instance` has to remember. The bytes stay its own, and are copied
-/// before its next callback.
-pub type pinlane_state_fn =
-    Option<unsafe extern "C" fn(instance: *mut c_void, data: *mut *const c_void, len: *mut usize)>;
+/// before its next callback. A dataset's failure here takes the place of the batch before it.
+pub type pinlane_state_fn = Option<
+    unsafe extern "C" fn(
+        instance: *mut c_void,
+        data: *mut *const c_void,
+        len: *mut usize,
+    ) -> pinlane_status,
+>;
 
 /// Takes `instance` back to bytes that its state callback gave. They may come from a file, so check
 /// `len`. They are not aligned, and last for this call only.
@@ -37,13 +42,15 @@ impl Saved {
 
     /// # Safety
     /// `instance` is the one that the callbacks expect.
-    pub unsafe fn state(self, instance: *mut c_void) -> Option<Vec<u8>> {
+    pub unsafe fn state(self, instance: *mut c_void) -> DatasetResult<Option<Vec<u8>>> {
+        let Some(state) = self.0 else {
+            return Ok(None);
+        };
         let (mut data, mut len) = (ptr::null(), 0);
         // SAFETY: the header asks that the callback point at `len` bytes.
         unsafe {
-            self.0?(instance, &mut data, &mut len);
-            // Null is no bytes, whatever `len` says: `restore` is where that can be refused.
-            Some(slice("data", data.cast(), len).unwrap_or_default().to_vec())
+            call_back("state", || state(instance, &mut data, &mut len))?;
+            Ok(Some(slice("data", data.cast(), len)?.to_vec()))
         }
     }
 

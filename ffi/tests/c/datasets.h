@@ -87,8 +87,9 @@ static inline pinlane_status fill_stream(void *stream, pinlane_batch_mut *batch,
   return fill(it, indices, *count, batch, context);
 }
 
-static inline void state(void *it, const void **data, size_t *len) {
+static inline pinlane_status state(void *it, const void **data, size_t *len) {
   *data = &((instance *)it)->next, *len = sizeof(size_t);
+  return PINLANE_OK;
 }
 
 static inline pinlane_status restore(void *it, const void *data, size_t len) {

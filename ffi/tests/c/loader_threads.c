@@ -117,6 +117,24 @@ static void a_sampler_s_state_is_saved(void) {
   pinlane_string_free(json);
 }
 
+static pinlane_status no_state(void *it, const void **data, size_t *len) {
+  (void)it, (void)data, (void)len;
+  return PINLANE_OUT_OF_MEMORY;
+}
+
+static void a_state_that_fails_is_not_saved(void) {
+  static recipe how = {.trouble = "none"};
+  pinlane_sampler_callbacks callbacks = {sizeof callbacks, NULL, next_two, no_state, restore, NULL};
+  pinlane_sampler *sampler;
+  pinlane_loader *loader;
+  char *json;
+  OK(pinlane_sampler_new(&callbacks, &sampler));
+  OK(try_start((pinlane_loader_options){.sampler = sampler}, 0, &how, &loader));
+  pinlane_sampler_free(sampler);
+  INVALID(pinlane_loader_state(loader, &json), "the callback `state` returned status 8");
+  pinlane_loader_free(loader);
+}
+
 static void callbacks_that_do_not_fit_are_refused(void) {
   recipe how = {.trouble = "none"};
   pinlane_dataset_callbacks callbacks = callbacks_of("stream", &how);
@@ -160,6 +178,7 @@ int main(int argc, char **argv) {
   a_failure_takes_its_batch_s_place("never-ends", "pinlane_batch_mut_end");
   options_choose_the_samples();
   a_sampler_s_state_is_saved();
+  a_state_that_fails_is_not_saved();
   callbacks_that_do_not_fit_are_refused();
   files_are_a_dataset(argv[1]);
   return 0;

@@ -40,9 +40,10 @@ pub trait Dataset {
     /// What this instance has to remember from one batch to the next. Most datasets have nothing.
     ///
     /// One that has must return `Some` from the start. It is asked after each batch, batches go to
-    /// the workers in turn, and a saved state then needs the same number of workers.
-    fn state(&self) -> Option<Vec<u8>> {
-        None
+    /// the workers in turn, and a saved state then needs the same number of workers. An error takes
+    /// that batch's place.
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     /// Goes back to what [`state`](Self::state) returned.
@@ -58,7 +59,10 @@ pub trait StreamDataset {
     /// Goes to the start of this instance's part of an epoch.
     ///
     /// Here [`Context::rng`] is the same on every worker and rank, so that all can agree on a
-    /// shuffled list of files and each take its [`part`](Context::part).
+    /// shuffled list of files and each take its [`part`](Context::part). Carry nothing over from
+    /// the last epoch: a replacement or a resumed worker has only `context`.
+    ///
+    /// An error reaches the consumer once, and ends this instance's epoch.
     fn start(&mut self, context: &mut Context) -> DatasetResult;
 
     /// Writes the next [`Context::batch_size`] samples, or those that are left, into `batch`.
@@ -67,16 +71,58 @@ pub trait StreamDataset {
     /// An error or a panic reaches the consumer in this batch's place, and the stream goes on.
     fn fill(&mut self, batch: &mut BatchMut<'_>, context: &mut Context) -> DatasetResult<usize>;
 
-    /// Where this instance stands in its epoch. It is asked after each batch.
+    /// Where this instance stands in its epoch. It is asked after each batch, and an error takes
+    /// that batch's place.
     ///
     /// Without it a stream cannot be resumed mid-epoch, and its workers cannot be replaced. A
     /// stream that has a state must return `Some` even before it is started.
-    fn state(&self) -> Option<Vec<u8>> {
-        None
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     /// Goes to where [`state`](Self::state) was taken. It is called after [`start`](Self::start).
     fn restore(&mut self, _state: &[u8]) -> DatasetResult {
         Err(NO_RESTORE.into())
+    }
+}
+
+impl<D: Dataset + ?Sized> Dataset for Box<D> {
+    fn len(&self) -> usize {
+        D::len(self)
+    }
+
+    fn fill(
+        &mut self,
+        indices: &[usize],
+        batch: &mut BatchMut<'_>,
+        context: &mut Context,
+    ) -> DatasetResult {
+        D::fill(self, indices, batch, context)
+    }
+
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        D::state(self)
+    }
+
+    fn restore(&mut self, state: &[u8]) -> DatasetResult {
+        D::restore(self, state)
+    }
+}
+
+impl<D: StreamDataset + ?Sized> StreamDataset for Box<D> {
+    fn start(&mut self, context: &mut Context) -> DatasetResult {
+        D::start(self, context)
+    }
+
+    fn fill(&mut self, batch: &mut BatchMut<'_>, context: &mut Context) -> DatasetResult<usize> {
+        D::fill(self, batch, context)
+    }
+
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        D::state(self)
+    }
+
+    fn restore(&mut self, state: &[u8]) -> DatasetResult {
+        D::restore(self, state)
     }
 }

@@ -26,7 +26,7 @@ mod sealed {
             batch: &mut BatchMut<'_>,
             context: &mut Context,
         ) -> DatasetResult<usize>;
-        fn save_state(&self) -> Option<Vec<u8>>;
+        fn save_state(&self) -> DatasetResult<Option<Vec<u8>>>;
         fn restore_state(&mut self, state: &[u8]) -> DatasetResult;
     }
 
@@ -48,7 +48,7 @@ mod sealed {
             self.fill(indices, batch, context).map(|()| indices.len())
         }
 
-        fn save_state(&self) -> Option<Vec<u8>> {
+        fn save_state(&self) -> DatasetResult<Option<Vec<u8>>> {
             self.state()
         }
 
@@ -75,7 +75,7 @@ mod sealed {
             self.fill(batch, context)
         }
 
-        fn save_state(&self) -> Option<Vec<u8>> {
+        fn save_state(&self) -> DatasetResult<Option<Vec<u8>>> {
             self.state()
         }
 

@@ -15,6 +15,8 @@ use crate::worker::{Description, NO_LOADER, decode_failure};
 const START_POLL: Duration = Duration::from_millis(20);
 /// How long a worker whose lane has closed may take to exit.
 const EXIT_TIME: Duration = Duration::from_secs(2);
+/// How often to look whether it has.
+const EXIT_POLL: Duration = Duration::from_millis(1);
 /// How long dismissed workers get to hand their arenas back before the channel closes.
 const LEAVE_TIME: Duration = Duration::from_millis(200);
 
@@ -44,6 +46,8 @@ pub(crate) struct Crew {
     dataset: Option<Description>,
     /// For each worker, whether it may have read part of this epoch's stream.
     may_have_read: Vec<bool>,
+    /// For each worker whose lane has closed, when its time to exit is up.
+    exit_by: Vec<Option<Instant>>,
 }
 
 struct Members {
@@ -75,6 +79,7 @@ impl Crew {
             supervision,
             dataset: None,
             may_have_read: vec![false; plan.workers],
+            exit_by: vec![None; plan.workers],
         };
         for worker in 0..plan.workers {
             let member = crew.launcher.launch(crew.engine.address(worker))?;
@@ -141,16 +146,33 @@ impl Crew {
         self.dataset.is_none_or(|dataset| dataset.is_replayable())
     }
 
+    /// Gives a worker whose lane has closed its time to exit, over as many calls as that takes.
+    fn await_exit(&mut self, worker: usize, wait: Wait) -> Result<()> {
+        let end = *self.exit_by[worker].get_or_insert(Instant::now() + EXIT_TIME);
+        while !self.members.list[worker].has_exited() && Instant::now() < end {
+            let nap = wait.remaining().unwrap_or(EXIT_POLL).min(EXIT_POLL);
+            ensure!(
+                !nap.is_zero(),
+                Timeout,
+                "timed out waiting for {}, whose lane has closed, to exit",
+                self.who(worker)
+            );
+            self.engine.pause(Instant::now() + nap)?;
+        }
+        Ok(())
+    }
+
     /// Replaces a dead worker, or says why not.
-    fn recover(&mut self, death: &Death) -> Result<()> {
+    fn recover(&mut self, death: &Death, wait: Wait) -> Result<()> {
         let Death { worker, tries, .. } = *death;
+        // One that the engine has cut off may well be alive, and its exit would explain nothing.
+        let has_left = matches!(death.cause.kind(), ErrorKind::PeerDied | ErrorKind::Closed);
+        if has_left {
+            self.await_exit(worker, wait)?;
+        }
         let member = &mut self.members.list[worker];
         let was_reported = matches!(member, Member::Gone { .. });
-        // One that the engine has cut off may well be alive, and its exit would explain nothing.
-        let how = match death.cause.kind() {
-            ErrorKind::PeerDied | ErrorKind::Closed => member.reap(Instant::now() + EXIT_TIME),
-            _ => member.reap(Instant::now()).and(None),
-        };
+        let how = member.reap(Instant::now()).filter(|_| has_left);
         let how = how.unwrap_or_else(|| format!("was lost ({})", death.cause));
         let found_no_loader = member.exit_code() == Some(NO_LOADER);
         let doing = death
@@ -194,6 +216,7 @@ impl Crew {
     fn replace(&mut self, worker: usize) -> Result<()> {
         self.engine.replace(worker);
         self.may_have_read[worker] = true;
+        self.exit_by[worker] = None;
         self.members.list[worker] = self.launcher.launch(self.engine.address(worker))?;
         Ok(())
     }
@@ -232,7 +255,7 @@ impl Feed for Crew {
                 Ok(Step::Batch(reply)) => return Ok(Fed::Batch(reply.batch)),
                 Ok(Step::Ended(_)) => return Ok(Fed::Ended),
                 Ok(Step::Idle) => return Ok(Fed::Idle),
-                Ok(Step::Died(death)) => self.recover(&death)?,
+                Ok(Step::Died(death)) => self.recover(&death, wait)?,
                 Ok(Step::Failed(reply)) => {
                     let who = self.who(reply.worker);
                     let doing = self.doing(reply.number, self.engine.last_order());

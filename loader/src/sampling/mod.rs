@@ -29,8 +29,8 @@ pub trait Sampler: Send {
     fn indices(&mut self, len: usize, epoch: u64, rng: &mut Rng) -> DatasetResult<Vec<usize>>;
 
     /// What the sampler carries from one epoch to the next, if anything.
-    fn state(&self) -> Option<Vec<u8>> {
-        None
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     /// Goes back to what [`state`](Self::state) returned.
@@ -45,6 +45,20 @@ where
 {
     fn indices(&mut self, len: usize, epoch: u64, rng: &mut Rng) -> DatasetResult<Vec<usize>> {
         Ok(self(len, epoch, rng))
+    }
+}
+
+impl Sampler for Box<dyn Sampler> {
+    fn indices(&mut self, len: usize, epoch: u64, rng: &mut Rng) -> DatasetResult<Vec<usize>> {
+        (**self).indices(len, epoch, rng)
+    }
+
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        (**self).state()
+    }
+
+    fn restore(&mut self, state: &[u8]) -> DatasetResult {
+        (**self).restore(state)
     }
 }
 
@@ -98,10 +112,12 @@ impl Sampling {
         }
     }
 
-    pub fn state(&self) -> Option<Vec<u8>> {
+    pub fn state(&self) -> Result<Option<Vec<u8>>> {
         match self {
-            Self::Custom(sampler) => sampler.state(),
-            _ => None,
+            Self::Custom(sampler) => sampler
+                .state()
+                .map_err(|error| fault!(InvalidInput, "the sampler gave no state: {error}")),
+            _ => Ok(None),
         }
     }
 
@@ -189,6 +205,16 @@ impl Batching {
             samples <= MAX_BATCH_SAMPLES,
             InvalidInput,
             "a batch would have {samples} samples, and the limit is {MAX_BATCH_SAMPLES}"
+        );
+        Ok(())
+    }
+
+    /// Refuses an option that a stream would ignore.
+    pub fn check_stream(&self) -> Result<()> {
+        ensure!(
+            !self.pad_shards,
+            InvalidInput,
+            "pad_shards cannot even out a stream, which shards itself and has no length"
         );
         Ok(())
     }

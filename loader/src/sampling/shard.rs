@@ -7,9 +7,24 @@ use crate::error::{ensure, fault};
 
 /// One rank's place among the processes that share a dataset. The default is rank 0 of 1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "Unchecked")]
 pub struct Shard {
     rank: usize,
     world_size: usize,
+}
+
+#[derive(Deserialize)]
+struct Unchecked {
+    rank: usize,
+    world_size: usize,
+}
+
+impl TryFrom<Unchecked> for Shard {
+    type Error = pinlane::Error;
+
+    fn try_from(Unchecked { rank, world_size }: Unchecked) -> Result<Self> {
+        Self::new(rank, world_size)
+    }
 }
 
 /// Each launcher's variables for rank, world size and rank on this machine. The order matters:
@@ -21,8 +36,10 @@ const LAUNCHERS: [[&str; 3]; 3] = [
         "OMPI_COMM_WORLD_SIZE",
         "OMPI_COMM_WORLD_LOCAL_RANK",
     ],
-    ["SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID"],
+    ["SLURM_PROCID", SLURM_SIZE, "SLURM_LOCALID"],
 ];
+/// Only `srun` sets this. A batch script has a `SLURM_PROCID` too, but is the only process.
+const SLURM_SIZE: &str = "SLURM_STEP_NUM_TASKS";
 
 fn variable(name: &str) -> Result<Option<usize>> {
     let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else {
@@ -37,6 +54,9 @@ fn variable(name: &str) -> Result<Option<usize>> {
 /// The variables of the launcher that started this process, and its rank.
 fn launcher() -> Result<Option<([&'static str; 3], usize)>> {
     for names @ [rank, world_size, _] in LAUNCHERS {
+        if world_size == SLURM_SIZE && variable(SLURM_SIZE)?.is_none() {
+            continue;
+        }
         if let Some(rank) = variable(rank)? {
             return Ok(Some((names, rank)));
         }
@@ -61,7 +81,7 @@ impl Shard {
         Ok(Self { rank, world_size })
     }
 
-    /// The shard that `torchrun` (`RANK`, `WORLD_SIZE`), Open MPI or Slurm has given this process,
+    /// The shard that `torchrun` (`RANK`, `WORLD_SIZE`), Open MPI or `srun` has given this process,
     /// asked in that order. Without a launcher it is rank 0 of 1.
     pub fn from_env() -> Result<Self> {
         let Some(([rank_name, size_name, _], rank)) = launcher()? else {

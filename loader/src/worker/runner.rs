@@ -65,7 +65,14 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
             Ok(setup) => match self.start(&setup, state) {
                 Ok(()) => Phase::Epoch(setup),
                 Err(error) => Phase::Broken {
-                    error: error.context(format_args!("cannot start epoch {epoch}")),
+                    error: match state {
+                        // Not `Worker`, which a loop may skip as one bad batch.
+                        Some(_) => fault!(
+                            InvalidData,
+                            "cannot take up epoch {epoch} from the dataset's state: {error}"
+                        ),
+                        None => error.context(format_args!("cannot start epoch {epoch}")),
+                    },
                     is_stream: setup.dataset.is_stream(),
                 },
             },
@@ -77,7 +84,9 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
     }
 
     fn start(&mut self, setup: &Setup, state: Option<&[u8]>) -> Result<()> {
-        let (expected, actual) = (setup.dataset, self.describe()?);
+        let expected = setup.dataset;
+        // A stream whose `state` failed where it last stood may well start again.
+        let actual = self.describe().unwrap_or(expected);
         ensure!(
             actual == expected,
             Worker,
@@ -93,7 +102,7 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
         guard(|| {
             Ok(Description {
                 len: self.dataset.sample_count(),
-                is_stateful: self.dataset.save_state().is_some(),
+                is_stateful: self.dataset.save_state()?.is_some(),
             })
         })
     }
@@ -139,7 +148,7 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
         self.answered += 1;
         let mut state = None;
         if has_state {
-            match guard(|| Ok(self.dataset.save_state())) {
+            match guard(|| self.dataset.save_state()) {
                 Ok(saved) => state = saved,
                 Err(error) => is_filled = is_filled.and(Err(error)),
             }

@@ -161,8 +161,8 @@ impl Dataset for Numbers {
         self.0.write(at, self.1, batch, context)
     }
 
-    fn state(&self) -> Option<Vec<u8>> {
-        self.0.state(self.1)
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        Ok(self.0.state(self.1))
     }
 
     fn restore(&mut self, state: &[u8]) -> DatasetResult {
@@ -190,8 +190,8 @@ impl StreamDataset for Counter {
         Ok(indices.len())
     }
 
-    fn state(&self) -> Option<Vec<u8>> {
-        self.0.state(self.1)
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        Ok(self.0.state(self.1))
     }
 
     fn restore(&mut self, state: &[u8]) -> DatasetResult {

@@ -24,6 +24,12 @@ fn main() -> DatasetResult {
     let builder = Loader::builder().batch_size(4);
     match &args[1][..] {
         "worker" => work(spec)?,
+        // As a shell script that has more to do after its worker.
+        "linger" => {
+            let mut worker = std::process::Command::new(std::env::current_exe()?);
+            worker.args(["worker", &args[2]]).status()?;
+            std::thread::sleep(test_support::PATIENCE);
+        }
         "sleep" => std::thread::sleep(test_support::PATIENCE),
         "exit" => std::process::exit(3),
         // As in another network namespace, where the channel's name means nothing.

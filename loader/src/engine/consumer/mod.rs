@@ -2,6 +2,8 @@
 
 mod traffic;
 
+use std::time::Instant;
+
 use pinlane::{Error, ErrorKind, Receiver, ReceiverOptions, Result, Wait};
 
 use super::message::{Address, Message};
@@ -217,6 +219,14 @@ impl Engine {
             self.absorb(event);
         }
         self.drop_leftovers()
+    }
+
+    /// Sleeps until `end` at the latest, or until an interrupt, and takes no reply.
+    pub(crate) fn pause(&mut self, end: Instant) -> Result<()> {
+        if let Some(event) = if_there(self.receiver.next_change(end))? {
+            self.absorb(event);
+        }
+        Ok(())
     }
 
     /// Nobody awaits the batches of dismissed workers, and they would hold their arenas.

@@ -3,7 +3,8 @@
 use std::fs::{self, File};
 
 use loader_tests::{Mishap, Seen, Spec, number};
-use pinlane::ErrorKind::PeerDied;
+use pinlane::ErrorKind::{Interrupted, PeerDied, Timeout};
+use pinlane::Wait;
 use pinlane_loader::{LoaderBuilder, OnWorkerDeath, Rng};
 use test_support::process::{self, CRASHED, KILLED};
 
@@ -31,6 +32,20 @@ fn a_death_names_worker_signal_and_indices_and_can_be_got_over() {
         let batches: Vec<Seen> = items.into_iter().map(|it| Seen::of(&it.unwrap())).collect();
         assert_eq!(indices(&batches), all(60));
     }
+}
+
+#[test]
+fn a_deadline_and_an_interrupt_end_the_wait_for_a_workers_exit() {
+    let command = actor("linger", &Spec::numbers(8).with(0, Mishap::Exit(1)));
+    let mut loader = builder().command(1, command).unwrap();
+    eventually(|| {
+        let error = loader.next_batch_within(Wait::Never).unwrap_err();
+        assert_eq!(error.kind(), Timeout);
+        error.to_string().contains("whose lane has closed")
+    });
+    loader.interrupter().unwrap().interrupt();
+    assert_error(loader.next_batch(), Interrupted, &[]);
+    assert_error(loader.next_batch(), PeerDied, &["was lost"]);
 }
 
 #[test]

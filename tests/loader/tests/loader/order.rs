@@ -157,13 +157,13 @@ fn ranks_from_any_launcher_cover_an_epoch_once() {
     let launchers = [
         ["RANK", "WORLD_SIZE"],
         ["OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"],
-        ["SLURM_PROCID", "SLURM_NTASKS"],
+        ["SLURM_PROCID", "SLURM_STEP_NUM_TASKS"],
     ];
     let (mut epoch, mut noises) = (Vec::new(), Vec::new());
     for (rank, [rank_name, size_name]) in launchers.into_iter().enumerate() {
         let mut command = actor("train", &spec);
         // Slurm often starts the other launchers, and must not overrule them.
-        command.envs([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "1")]);
+        command.envs([("SLURM_PROCID", "0"), ("SLURM_STEP_NUM_TASKS", "1")]);
         let batches = train(command.env(rank_name, rank.to_string()).env(size_name, "3"));
 
         let sharded = builder().shuffle(true).shard(Shard::new(rank, 3).unwrap());
@@ -174,6 +174,22 @@ fn ranks_from_any_launcher_cover_an_epoch_once() {
     }
     assert_eq!(sorted(epoch), all(21));
     assert!(noises[0] != noises[1] && noises[1] != noises[2]);
+}
+
+#[test]
+fn a_slurm_batch_script_is_the_only_rank() {
+    let mut command = actor("train", &Spec::numbers(9));
+    let batches = train(command.envs([("SLURM_PROCID", "0"), ("SLURM_NTASKS", "8")]));
+    assert_eq!(sorted(indices(&batches[..3])), all(9));
+}
+
+#[test]
+fn a_shard_from_a_file_is_checked() {
+    let read = |text| serde_json::from_str::<Shard>(text).map_err(|error| error.to_string());
+    let shard = read(r#"{"rank": 1, "world_size": 2}"#);
+    assert_eq!(shard, Ok(Shard::new(1, 2).unwrap()));
+    let error = read(r#"{"rank": 0, "world_size": 0}"#).unwrap_err();
+    assert!(error.contains("rank 0 is not below"), "{error}");
 }
 
 #[test]

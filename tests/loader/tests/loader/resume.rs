@@ -2,9 +2,11 @@
 
 use std::fs::File;
 
-use loader_tests::{Mishap, Seen, Spec};
+use loader_tests::{Counter, Mishap, Numbers, Seen, Spec};
 use pinlane::ErrorKind::{InvalidData, Unsupported};
-use pinlane_loader::{DatasetResult, Loader, LoaderBuilder, Rng, Sampler, Shard, State};
+use pinlane_loader::{
+    Dataset, DatasetResult, Loader, LoaderBuilder, Rng, Sampler, Shard, State, StreamDataset,
+};
 use proptest::prelude::*;
 
 use crate::support::*;
@@ -68,8 +70,8 @@ impl Sampler for Curriculum {
         Ok(indices)
     }
 
-    fn state(&self) -> Option<Vec<u8>> {
-        Some(vec![self.0])
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        Ok(Some(vec![self.0]))
     }
 
     fn restore(&mut self, state: &[u8]) -> DatasetResult {
@@ -86,6 +88,35 @@ fn a_stateful_sampler_resumes_exactly() {
         &Spec::numbers(20),
         [Workers::Threads(2), Workers::None],
     );
+}
+
+#[test]
+fn a_sampler_with_a_state_refuses_the_state_of_one_without() {
+    let spec = Spec::numbers(20);
+    let plain = builder().sampler(|len, _, _: &mut Rng| all(len));
+    let state = saved(&start(plain, Workers::None, &spec));
+    let boxed: Box<dyn Sampler> = Box::new(Curriculum(0));
+    let mut loader = start(builder().sampler(boxed), Workers::None, &spec);
+    let phrases = ["a sampler that has no state"];
+    assert_error(loader.load_state(&state), InvalidData, &phrases);
+}
+
+#[test]
+fn boxed_datasets_keep_their_states() {
+    let numbers =
+        || -> Box<dyn Dataset + Send> { Box::new(Numbers(Spec::numbers(9).stateful(), 0)) };
+    let stream =
+        || -> Box<dyn StreamDataset + Send> { Box::new(Counter(Spec::stream(9).stateful(), 0)) };
+    for [mut first, mut second] in [
+        [(); 2].map(|()| builder().no_workers(numbers()).unwrap()),
+        [(); 2].map(|()| builder().no_workers(stream()).unwrap()),
+    ] {
+        next(&mut first);
+        second.load_state(&saved(&first)).unwrap();
+        let rest = rest_of_epoch(&mut second);
+        assert_eq!(indices(&rest), [4, 5, 6, 7, 8]);
+        assert_eq!(rest, rest_of_epoch(&mut first));
+    }
 }
 
 #[test]

@@ -96,3 +96,48 @@ fn a_stream_that_cannot_start_says_so_once_for_each_worker_and_all_drew_the_same
     let (first, second) = (draws(0), draws(1));
     assert!(first.len() == 2 && first[0] == first[1] && first[0] != second[0]);
 }
+
+/// Cannot say where it stands after its second batch, and cannot go back to anywhere.
+#[derive(Clone)]
+struct Forgetful(u8);
+
+impl StreamDataset for Forgetful {
+    fn start(&mut self, _: &mut Context) -> DatasetResult {
+        self.0 = 0;
+        Ok(())
+    }
+
+    fn fill(&mut self, _: &mut BatchMut, _: &mut Context) -> DatasetResult<usize> {
+        self.0 += 1;
+        Ok(usize::from(self.0 < 4))
+    }
+
+    fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
+        match self.0 {
+            2 => Err("ftell failed".into()),
+            at => Ok(Some(vec![at])),
+        }
+    }
+
+    fn restore(&mut self, state: &[u8]) -> DatasetResult {
+        Err(format!("cannot seek to {state:?}").into())
+    }
+}
+
+#[test]
+fn a_failed_state_keeps_the_last_and_a_failed_restore_is_no_bad_batch() {
+    for threads in [0, 1] {
+        let mut loader = builder().threads(threads, Forgetful(0)).unwrap();
+        loader.next_batch().unwrap();
+        assert_error(loader.next_batch(), ErrorKind::Worker, &["ftell failed"]);
+        loader.load_state(&loader.state().unwrap()).unwrap();
+        let phrases = ["cannot take up epoch 0", "cannot seek to [1]"];
+        assert_error(loader.next_batch(), ErrorKind::InvalidData, &phrases);
+    }
+}
+
+#[test]
+fn a_stream_cannot_be_padded() {
+    let padded = try_start(builder().pad_shards(true), Workers::None, &Spec::stream(9));
+    assert_error(padded, ErrorKind::InvalidInput, &["pad_shards", "stream"]);
+}

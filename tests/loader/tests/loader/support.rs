@@ -18,7 +18,7 @@ pub const EACH_KIND: [Workers; 3] = [Workers::None, Workers::Threads(2), Workers
 pub fn actor(role: &str, spec: &Spec) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_loader-actor"));
     command.args([role, &serde_json::to_string(spec).unwrap()]);
-    for launcher in ["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_NTASKS"] {
+    for launcher in ["RANK", "WORLD_SIZE", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"] {
         command.env_remove(launcher);
     }
     command

@@ -3,6 +3,7 @@
 use crate::error::{Result, error};
 use nix::errno::Errno;
 use nix::sys::signal::{SigSet, SigmaskHow, Signal, kill};
+use std::ffi::OsStr;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitStatus};
 use std::thread::JoinHandle;
@@ -28,6 +29,11 @@ pub fn exit_now(code: i32) -> ! {
 /// Gives a worker its own process group, so that Ctrl-C reaches only the parent.
 pub fn prepare_worker(command: &mut Command) {
     command.process_group(0);
+}
+
+/// Sets a command's `argv[0]`. An interpreter finds its virtual environment by that.
+pub fn set_name(command: &mut Command, name: &OsStr) {
+    command.arg0(name);
 }
 
 /// Ties a worker's life to this process. On Unix the worker's own watch on its link does that.

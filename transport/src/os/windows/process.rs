@@ -50,6 +50,9 @@ pub fn prepare_worker(command: &mut Command) {
     command.creation_flags(CREATE_NEW_PROCESS_GROUP);
 }
 
+/// On Windows a program's name is always its path.
+pub fn set_name(_command: &mut Command, _name: &std::ffi::OsStr) {}
+
 /// Ties a worker's life to this process, through a job that the system ends with its last handle.
 pub fn adopt_worker(worker: &Child) -> Result<()> {
     static JOB: OnceLock<Outcome<Handle>> = OnceLock::new();
