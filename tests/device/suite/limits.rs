@@ -45,6 +45,39 @@ fn both_limits_together_do_not_stall_a_stream() {
 }
 
 #[test]
+fn a_consumer_that_pauses_is_not_blamed_for_what_awaits_a_fence() {
+    simulate([Profile::Discrete], || {
+        for options in [limited(), crate::support::pinning()] {
+            let options = options.stall_timeout(Duration::from_millis(50));
+            let pause = |batch| {
+                drop(batch);
+                std::thread::sleep(Duration::from_millis(300));
+            };
+            Channel::bind(options.memory_limit(8 * MIB))
+                .run(&Job::new(Made::OnHost, 3, 5 * MIB), pause);
+        }
+    });
+}
+
+#[test]
+fn a_batch_that_cannot_be_uploaded_holds_up_no_other_lane() {
+    simulate([Profile::Discrete], || {
+        let mut channel = Channel::bind(limited());
+        let _huge = channel.start(&Job::new(Made::OnHost, 1, 20 * MIB));
+        let error = channel.receiver.recv_within(PATIENCE).unwrap_err();
+        assert!(error.to_string().starts_with("lane 1"), "{error}");
+        let job = Job::new(Made::OnHost, 3, MIB);
+        let _healthy = channel.start(&job);
+        for sample in job.samples() {
+            test_support::eventually(|| {
+                let batch = channel.receiver.recv_within(PATIENCE);
+                batch.map(|batch| sample.check(&batch)).is_ok()
+            });
+        }
+    });
+}
+
+#[test]
 fn a_batch_above_the_device_limit_is_an_error_with_the_bytes() {
     simulate([Profile::Discrete], || {
         let mut channel = Channel::bind(limited());

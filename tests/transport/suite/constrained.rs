@@ -163,8 +163,7 @@ fn a_receiver_at_its_descriptor_limit_says_so_and_recovers() {
     let name = pinlane::unique_name();
     let mut child = Role::new(&[&name], |args| {
         let mut receiver = Receiver::bind(args[0]).unwrap();
-        joined(&mut receiver);
-        std::thread::sleep(std::time::Duration::from_millis(100));
+        hear_parent();
         let hoard = use_up_descriptors();
         tell_parent("full");
         hear_parent();
@@ -174,6 +173,14 @@ fn a_receiver_at_its_descriptor_limit_says_so_and_recovers() {
     })
     .spawn();
     let mut sender = Sender::connect(&name).unwrap();
+    // An answer shows that the service thread has closed what the handshake opened.
+    let impossible = pinlane::Layout::of::<u8>([1 << 60]).unwrap();
+    assert_error(
+        sender.reserve(impossible, PATIENCE),
+        ErrorKind::OutOfMemory,
+        &[],
+    );
+    child.tell("use them up");
     child.hear();
     let words = ["the receiver", "too many open descriptors", "limit is 64"];
     assert_error(

@@ -27,6 +27,22 @@ fn an_event_loop_misses_no_batch_and_no_end() {
 }
 
 #[test]
+fn an_event_loop_on_one_lane_gets_on_at_a_limit() {
+    let mut receiver = bind(ReceiverOptions::new().memory_limit(5 * MIB));
+    let child = sending(&receiver, 10, 3 * MIB).spawn();
+    let (lane, fd) = (joined(&mut receiver), receiver.raw_descriptor());
+    let mut batches = 0;
+    while batches < 10 {
+        assert!(is_readable(fd, PATIENCE));
+        if let Ok(Event::Batch(batch)) = receiver.next_event_from(lane, Wait::Never) {
+            assert_eq!(pattern::check(&batch), batches);
+            batches += 1;
+        }
+    }
+    child.finish();
+}
+
+#[test]
 fn descriptors_are_quiet_until_there_is_something_to_do() {
     let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
     joined(&mut receiver);

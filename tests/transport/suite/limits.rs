@@ -86,6 +86,34 @@ fn a_consumer_that_keeps_too_much_causes_an_error_and_loses_nothing() {
 }
 
 #[test]
+fn a_tensor_that_is_being_written_does_not_turn_that_error_into_a_hang() {
+    let (mut receiver, mut sender) = pair(limited(5).stall_timeout(Duration::from_millis(100)));
+    let mut idle = Sender::connect(receiver.name()).unwrap();
+    let _label = idle
+        .reserve(Layout::of::<u8>([64]).unwrap(), PATIENCE)
+        .unwrap();
+    let _kept = pass(&mut receiver, &mut sender, 1, 3 * MIB);
+    let figures = ["3145728 bytes are wanted", "holds 3145728"];
+    assert_error(
+        reserve(&mut sender, 3, PATIENCE),
+        ErrorKind::OutOfMemory,
+        &figures,
+    );
+}
+
+#[test]
+fn a_caller_that_seldom_tries_again_hears_of_a_refusal() {
+    let (_receiver, mut sender) = pair(limited(4));
+    let is_refused = (0..10).any(|_| {
+        let kind = reserve(&mut sender, 5, Wait::Never).unwrap_err().kind();
+        // Longer than a refusal is believed without another look.
+        std::thread::sleep(Duration::from_millis(1100));
+        kind == ErrorKind::OutOfMemory
+    });
+    assert!(is_refused);
+}
+
+#[test]
 fn batches_in_flight_make_a_sender_wait_without_an_error() {
     let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::ZERO));
     pattern::send(&mut sender, 1, 4 * MIB).unwrap();

@@ -65,6 +65,8 @@ fn a_batch_of_many_arrays_costs_no_system_call_and_no_page_fault() {
         let unavoidable = [
             libc::SYS_brk,
             libc::SYS_clock_gettime,
+            // The service thread's sweep, once a second, may meet this one at a lock.
+            libc::SYS_futex,
             libc::SYS_getrusage,
             libc::SYS_exit_group,
         ];

@@ -70,8 +70,13 @@ fn an_arena_that_is_recalled_while_on_offer_can_be_lent_again_at_once() {
         let (offered, wait) = std::sync::mpsc::channel();
         let settle = || (0..2).for_each(|_| drop(Sender::connect(receiver.name()).unwrap()));
         settle();
-        at_next(Step::LoanOpened, move || offered.send(()).unwrap());
+        // The offer waits, or the call that asks for it might take it up at its second look.
+        let (has_given_up, given_up) = std::sync::mpsc::channel();
+        at_next(Step::LoanOpened, move || {
+            offered.send(given_up.recv().unwrap()).unwrap()
+        });
         assert!(second.reserve(bytes(LIMIT / 4), Wait::Never).is_err());
+        has_given_up.send(()).unwrap();
         wait.recv_timeout(PATIENCE).unwrap();
 
         // No time need pass: an offer that is void must not be waited out.

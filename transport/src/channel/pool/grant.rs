@@ -82,10 +82,10 @@ impl Pool {
         if let Some(spare) = self.take_spare(&ask, Some(lane)) {
             return Ok(Some(spare));
         }
-        let fenced = self.shared.fenced[usize::from(ask.class.is_device())].load(Relaxed);
-        if fenced > 0 || self.shared.gate.needs_fence() {
+        if self.shared.awaits_fence(ask.class) {
             // Only a receive polls fences, and an event loop makes none unless it is woken.
             self.shared.receiver_bell.ring();
+            let fenced = self.shared.fenced_bytes(ask.class);
             if fenced >= ask.bytes && waiting.since.elapsed() < FENCE_GRACE {
                 return Ok(None);
             }

@@ -110,6 +110,15 @@ impl Shared {
         self.account(class.is_device())
     }
 
+    /// Whether memory of this class may come free once a receive has looked at the fences.
+    pub fn awaits_fence(&self, class: Class) -> bool {
+        self.fenced_bytes(class) > 0 || self.gate.needs_fence()
+    }
+
+    pub fn fenced_bytes(&self, class: Class) -> usize {
+        self.fenced[usize::from(class.is_device())].load(Ordering::Relaxed)
+    }
+
     /// Opens each device once. This is slow, so the service thread never calls it.
     pub fn gpu(
         &self,

@@ -40,9 +40,12 @@ impl Pool {
         system_has_room: bool,
     ) -> Result<bool> {
         let ask = waiting.ask;
-        if !self.holds_up_consumer(borrower, &ask) {
+        let holds_up = self.holds_up_consumer(borrower, &ask);
+        let only_stuck = !holds_up && self.only_stuck_senders_write(borrower, &ask);
+        // Their room is of no use to a batch that the consumer's own holdings keep out.
+        if !holds_up && (!only_stuck || self.fits_beside_holdings(&ask)) {
             waiting.stall = None;
-            let may = self.may_overtake(borrower, &ask) && system_has_room;
+            let may = only_stuck && system_has_room && self.may_overtake(&ask);
             let since = waiting.overtaking.take().unwrap_or_else(Instant::now);
             waiting.overtaking = may.then_some(since);
             // The arena that has passed the limit already may be on its way back.
@@ -72,14 +75,17 @@ impl Pool {
         // Later batches and the gaps between blocks are not the consumer's doing, so they do not
         // count against this one.
         let limit = account.budget.limit;
-        if system_has_room
-            && held + ask.holding + ask.bytes <= limit
-            && account.budget.used() / 2 <= limit
-        {
+        let may_grow = system_has_room && account.budget.used() / 2 <= limit;
+        if may_grow && held + ask.holding + ask.bytes <= limit {
             return Ok(stalled_for >= STANDSTILL || self.shared.awaited.load(Relaxed) != ANY_LANE);
         }
         if stalled_for < STANDSTILL || (stalled_for < self.stall_timeout && !ask.has_waited) {
             return Ok(false);
+        }
+        // Nor is what it has let go of. Only a receive looks at fences, and that may be waiting
+        // for this very sender's thread.
+        if may_grow && self.shared.awaits_fence(ask.class) {
+            return Ok(true);
         }
         let cause = match &waiting.device_full {
             Some((_, error)) => error.to_string(),
@@ -91,9 +97,8 @@ impl Pool {
         ))
     }
 
-    /// Whether only senders that are stopped or very slow keep the consumer from this batch. They may
-    /// go on at any moment, so this is never an error, and one batch at a time passes the limit.
-    fn may_overtake(&mut self, borrower: usize, ask: &Ask) -> bool {
+    /// Whether the consumer's next batch is up to this ask, or to senders that are stopped or very slow.
+    fn only_stuck_senders_write(&mut self, borrower: usize, ask: &Ask) -> bool {
         let patience = self.stall_timeout.min(SLOW_WRITER);
         let mut nobody_moves = self.shared.awaited.load(Relaxed) == ANY_LANE;
         // All lanes may have come to rest since the last look, and then nobody is in the way.
@@ -121,19 +126,29 @@ impl Pool {
             let since = seen.since.get_or_insert_with(Instant::now);
             nobody_moves &= since.elapsed() > patience.max(STANDSTILL);
         }
+        has_writer && nobody_moves
+    }
+
+    fn fits_beside_holdings(&self, ask: &Ask) -> bool {
         let account = self.shared.account_of(ask.class);
-        let (limit, held) = (account.budget.limit, account.held_by_consumer());
-        let fits = |ask: &Ask| held.saturating_add(ask.holding).saturating_add(ask.bytes) <= limit;
+        let held = account.held_by_consumer().saturating_add(ask.holding);
+        held.saturating_add(ask.bytes) <= account.budget.limit
+    }
+
+    /// Stuck senders may go on at any moment, so being kept out by them is never an error, and one
+    /// batch at a time passes the limit.
+    fn may_overtake(&self, ask: &Ask) -> bool {
+        let budget = &self.shared.account_of(ask.class).budget;
         // The batch that is furthest on gets the rest of its tensors before another starts.
         let mut others = self.borrowers.iter().flat_map(|other| &other.waiting);
         let is_first = !others.any(|other| {
             other.ask.class.is_device() == ask.class.is_device()
                 && other.ask.holding > ask.holding
-                && fits(&other.ask)
+                && self.fits_beside_holdings(&other.ask)
         });
         // A sender that has passed the limit may be stuck too. A batch that has begun can finish.
-        let used_by_others = account.budget.used().saturating_sub(ask.holding);
-        has_writer && nobody_moves && is_first && fits(ask) && used_by_others / 2 <= limit
+        let used_by_others = budget.used().saturating_sub(ask.holding);
+        is_first && used_by_others / 2 <= budget.limit
     }
 
     /// Whether this is a later batch that would take the room which the awaited one will need.

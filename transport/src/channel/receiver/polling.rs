@@ -46,6 +46,10 @@ impl Receiver {
         };
         if self.polled.load(Relaxed) {
             self.update_descriptor(from == From::Any && matches!(outcome, Ok(None)));
+            // At a limit the pool serves a lane only while it is awaited, which takes another call.
+            if matches!((from, &outcome), (From::Lane(_), Ok(Some(_)))) {
+                self.shared.receiver_bell.ring();
+            }
         }
         outcome
     }
@@ -156,8 +160,13 @@ impl Receiver {
             );
             if !matches!(ready, Ok(true)) {
                 arrival.set_read_ahead(true, &self.shared);
-                self.lanes[index].ahead.push_front(arrival);
-                return ready;
+                let inbound = &mut self.lanes[index];
+                inbound.ahead.push_front(arrival);
+                if ready.is_err() {
+                    // It may never fit, and the other lanes must have their turns.
+                    self.turn = index + 1;
+                }
+                return ready.map_err(|error| error.context(&inbound.lane));
             }
         }
         arrival.set_read_ahead(false, &self.shared);

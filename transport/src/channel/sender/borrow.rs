@@ -56,8 +56,9 @@ impl Sender {
         wait: Wait,
     ) -> Result<Block> {
         let call = Call::Memory(class, len);
-        // An event loop sleeps until the answer comes, however long that takes.
+        // Forgets an ask that was given up. An event loop sleeps until its answer comes, however long.
         if let Some(asking) = &self.asking
+            && asking.call() != call
             && asking.last_tried.elapsed() > REFUSAL_LIFE
             && !self.unfinished.has(asking.call())
         {
@@ -85,10 +86,15 @@ impl Sender {
 
     #[cold]
     fn ask(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<()> {
-        let same = |asking: &&mut Asking| asking.call() == Call::Memory(class, bytes);
+        let holding = self.loans.unsent(class.is_device());
+        let same = |asking: &&mut Asking| {
+            asking.call() == Call::Memory(class, bytes) && asking.ask.holding == holding
+        };
         let mut was_refused = false;
         if let Some(asking) = self.asking.as_mut().filter(same) {
-            let is_fresh = asking.last_tried.elapsed() <= REFUSAL_LIFE;
+            // One that has been checked again stands, or a slow caller would never hear of it.
+            let is_checked = asking.ask.has_waited && wait == Wait::Never;
+            let is_fresh = is_checked || asking.last_tried.elapsed() <= REFUSAL_LIFE;
             asking.last_tried = Instant::now();
             match asking.refusal.take() {
                 None => return Ok(()),
@@ -105,7 +111,7 @@ impl Sender {
             id: self.asks,
             class,
             bytes,
-            holding: self.loans.unsent(class.is_device()),
+            holding,
             has_waited: was_refused && wait == Wait::Never,
         };
         self.line.request(&Request::Ask(ask));
