@@ -16,6 +16,11 @@ use crate::error::Result;
 
 /// How long a wait goes on before it looks for a signal that another thread took, or for a `close`.
 pub const SLICE: Duration = Duration::from_millis(100);
+/// How long a wait goes on before a peer that shares its thread gets a turn.
+const TURN: Duration = Duration::from_millis(1);
+
+/// Lets the other end get on, without waiting and without the GIL.
+pub type Turn = Box<dyn Fn() -> pinlane::Result<()> + Send + Sync>;
 
 /// When a wait gives up.
 #[derive(Clone, Copy)]
@@ -66,6 +71,7 @@ pub struct Guarded<T> {
     closing: AtomicBool,
     pid: u32,
     name: &'static str,
+    peers_turn: Option<Turn>,
 }
 
 impl<T: Send> Guarded<T> {
@@ -75,7 +81,13 @@ impl<T: Send> Guarded<T> {
             closing: AtomicBool::new(false),
             pid: process::id(),
             name,
+            peers_turn: None,
         }
+    }
+
+    /// For a handle whose peer has no thread but the one that waits. Such waits have no deadline.
+    pub fn taking_turns(self, peers_turn: Option<Turn>) -> Self {
+        Self { peers_turn, ..self }
     }
 
     fn lock(&self) -> pinlane::Result<MutexGuard<'_, Option<T>>> {
@@ -93,7 +105,8 @@ impl<T: Send> Guarded<T> {
         }
     }
 
-    fn enter<R>(&self, act: impl FnOnce(&mut T) -> pinlane::Result<R>) -> pinlane::Result<R> {
+    /// Call it without the GIL.
+    pub fn enter<R>(&self, act: impl FnOnce(&mut T) -> pinlane::Result<R>) -> pinlane::Result<R> {
         if !self.closing.load(Ordering::Relaxed)
             && let Some(handle) = self.lock()?.as_mut()
         {
@@ -119,7 +132,16 @@ impl<T: Send> Guarded<T> {
         deadline: Deadline,
         mut attempt: impl FnMut(&mut T, Wait) -> pinlane::Result<R> + Send,
     ) -> Result<R> {
-        Ok(deadline.run(py, |wait| self.enter(|handle| attempt(handle, wait)))??)
+        Ok(deadline.run(py, |wait| {
+            let Some(peers_turn) = &self.peers_turn else {
+                return self.enter(|handle| attempt(handle, wait));
+            };
+            let outcome = self.enter(|handle| attempt(handle, TURN.into()));
+            if matches!(&outcome, Err(error) if error.kind() == ErrorKind::Timeout) {
+                peers_turn()?;
+            }
+            outcome
+        })??)
     }
 
     /// Hands the handle to `finish`, once. In a forked child there may be nothing to hand over.

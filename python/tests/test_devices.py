@@ -106,6 +106,20 @@ def test_the_loader_pins_its_arenas_for_the_chosen_device_alone(tmp_path):
     simulate(load_pinned, reports=tmp_path, profile="two-gpus")
 
 
+def load_pinned_at_a_limit():
+    limit = 3 * scenarios.SIZE // 2
+    loader = DataLoader(Made(12, block), pin_memory=True, memory_limit=limit)
+    uploaded = scenarios.upload_and_drop(loader, torch.Tensor.data_ptr)
+    assert uploaded == [[it] for it in range(12)]
+    assert loader.stats()["peak_arena_bytes"] <= limit
+    with pytest.raises(MemoryError, match="memory_limit"):
+        list(loader)
+
+
+def test_a_loader_without_workers_does_not_wait_for_itself_at_a_limit(tmp_path):
+    simulate(load_pinned_at_a_limit, reports=tmp_path)
+
+
 def load_where_registration_is_refused():
     for workers in (0, 1):
         loader = DataLoader(Made(3, block), num_workers=workers, pin_memory=True)

@@ -21,7 +21,7 @@ class Loopback:
         self._engine = engine = pool.take(Plan(1, 1, False, True))
         try:
             placement.attach(engine)
-            self._link = _native.Worker(engine.address(0), watchdog=False)
+            self._link = _native.Worker(engine.address(0), engine)
         except BaseException:
             pool.give_back(engine)
             raise

@@ -38,7 +38,7 @@ def run(address: str, job: Job, parcel: Parcel | Sealed) -> None:
     torch.multiprocessing._set_thread_name("pt_data_worker")
     torch.set_num_threads(1)
     try:
-        link = _native.Worker(address, watchdog=True)
+        link = _native.Worker(address)
     except _CONSUMER_GONE:
         return
     try:
@@ -97,7 +97,7 @@ class _Worker:
             # The state of the last epoch is there for a replacement; this dataset is in it already.
             state = None
         self._fetcher = Fetcher(self._recipe, setup, (job.worker, job.num_workers), batches, state)
-        if self._recipe.is_stream and state and batches:
+        if self._recipe.is_stream and state and (batches or setup.epoch):
             # A stream keeps its `seed`, from which its shards may follow, but not its old draws.
             seed_globals(_native.batch_seed(job.base_seed + job.worker, setup.epoch, batches))
 

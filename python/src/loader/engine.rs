@@ -71,6 +71,14 @@ enum Code {
 #[pyclass(frozen, module = "pinlane._native")]
 pub struct Engine(Guarded<engine::Engine>);
 
+impl Engine {
+    /// Awaits a reply that is still being made, so that fences pass and its memory comes first.
+    pub(super) fn take_turn(&self) -> pinlane::Result<()> {
+        self.0
+            .enter(|it| in_time(it.next(pinlane::Wait::Never)).map(drop))
+    }
+}
+
 #[pymethods]
 impl Engine {
     #[new]

@@ -12,11 +12,12 @@ use pyo3::{
 
 use super::{
     collate::{self, Collator},
+    engine::Engine,
     lease::{Leases, Staged},
 };
 use crate::{
     error::{ClosedError, Failure, Result},
-    guarded::{Deadline, Guarded},
+    guarded::{Deadline, Guarded, Turn},
     interop::{Torch, buffer},
     outlet::{Outlet, Sends},
     tree::{self, Special},
@@ -78,19 +79,22 @@ impl Worker {
 
 #[pymethods]
 impl Worker {
-    /// Connects. With `watchdog`, this process ends within a second of the consumer's.
+    /// Connects. `engine` is the consumer, if this thread is that too. Otherwise this process ends
+    /// within a second of the consumer's.
     #[new]
-    fn new(py: Python<'_>, address: &str, watchdog: bool) -> Result<Self> {
+    #[pyo3(signature = (address, engine = None))]
+    fn new(py: Python<'_>, address: &str, engine: Option<Py<Engine>>) -> Result<Self> {
         let worker = py.detach(|| -> pinlane::Result<_> {
             let worker = engine::Worker::connect(address, SenderOptions::new())?;
-            if watchdog {
+            if engine.is_none() {
                 worker.start_watchdog()?;
             }
             Ok(worker)
         });
         let worker = worker.map_err(Failure::not_found_as::<ClosedError>)?;
+        let turn = engine.map(|it| Box::new(move || it.get().take_turn()) as Turn);
         Ok(Self {
-            worker: Guarded::new("worker", worker),
+            worker: Guarded::new("worker", worker).taking_turns(turn),
             leases: Leases::default(),
         })
     }
