@@ -45,7 +45,7 @@ def unpack(packed: tuple[bytes, list[Any], list[Any]]) -> Any:
     return unpacker.load()
 
 
-def take_array(leaf: int, dtype: Any, shape: tuple[int, ...], order: str) -> Any:
+def take_array(leaf: int, dtype: Any, shape: tuple[int, ...], order: str, is_memmap: bool) -> Any:
     """Stands in a pickle for a NumPy array."""
     raise pickle.UnpicklingError("this pickle's arrays travel apart from it")
 
@@ -73,11 +73,18 @@ class _Packer(ForkingPickler):
             self.leaves.append(obj)
             return take_leaf, (len(self.leaves) - 1,)
         numpy = self._numpy
-        if numpy and type(obj) is numpy.ndarray and obj.nbytes and not obj.dtype.hasobject:
+        is_array = numpy and type(obj) in (numpy.ndarray, numpy.memmap)
+        if numpy and is_array and obj.nbytes and not obj.dtype.hasobject:
             order = "F" if obj.flags.f_contiguous and not obj.flags.c_contiguous else "C"
-            elements = obj.T if order == "F" else obj
+            elements = numpy.asarray(obj.T if order == "F" else obj)
             self.leaves.append(elements[..., None].view(numpy.uint8))
-            return take_array, (len(self.leaves) - 1, obj.dtype, obj.shape, order)
+            return take_array, (
+                len(self.leaves) - 1,
+                obj.dtype,
+                obj.shape,
+                order,
+                type(obj) is numpy.memmap,
+            )
         return self._views.reduce(obj) if self._views else NotImplemented
 
 
@@ -96,9 +103,12 @@ class _Unpacker(pickle.Unpickler):
         return lambda leaf, *layout: _as_array(leaves[leaf], *layout)
 
 
-def _as_array(leaf: _native.Tensor, dtype: Any, shape: tuple[int, ...], order: Any) -> Any:
+def _as_array(
+    leaf: _native.Tensor, dtype: Any, shape: tuple[int, ...], order: Any, is_memmap: bool
+) -> Any:
     import numpy
 
     # A `Sender` cannot know that its receiver uploads every leaf.
     memory: Any = leaf if leaf.device == "cpu" else numpy.from_dlpack(leaf, device="cpu")
-    return numpy.ndarray(shape, dtype, buffer=memory, order=order)
+    array: Any = numpy.ndarray(shape, dtype, buffer=memory, order=order)
+    return array.view(numpy.memmap) if is_memmap else array

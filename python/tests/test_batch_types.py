@@ -116,6 +116,15 @@ def storage_of(tensor):
     return tensor.untyped_storage().data_ptr()
 
 
+@on_linux
+def test_a_slice_of_a_mapped_file_lies_in_the_arena(tmp_path):
+    mapped = np.memmap(tmp_path / "file", np.int32, "w+", shape=(6, 4))
+    mapped[:] = np.arange(24).reshape(6, 4)
+    (rows,) = carried(lambda: mapped[2:4])
+    assert type(rows) is np.memmap and in_arena(rows)
+    assert rows.tolist() == [[8, 9, 10, 11], [12, 13, 14, 15]]
+
+
 def test_identity_sharing_and_strides_are_kept():
     def make():
         base, array = grid(), np.arange(3)

@@ -124,7 +124,8 @@ def test_a_death_halfway_through_a_batch_is_raised_by_next(how, tmp_path):
     message = rf"worker 1 \(pid \d+\) exited.*{how}.*indices \[36, 37, 38, 39\]"
     with pytest.raises(RuntimeError, match=message):
         seen.extend(batches)
-    assert torch.cat(seen).tolist() == list(range(36))
+    # The other worker's batches come first only if they were ready.
+    assert torch.cat(seen).tolist() in (list(range(32)), list(range(36)))
     with pytest.raises(RuntimeError, match=message):
         next(batches)
     assert torch.cat(list(loader)).tolist() == list(range(60))

@@ -6,8 +6,8 @@ import time
 
 import pytest
 import torch
-from sources import Made, filled
-from support import assert_same, mapping_of, on_linux
+from sources import Gate, Made, filled
+from support import assert_same, eventually, mapping_of, on_linux
 
 from pinlane.torch import DataLoader
 
@@ -84,12 +84,17 @@ def test_stats_count_only_what_was_delivered():
 
 
 @pytest.mark.parametrize("slow", ["workers", "consumer"])
-def test_stats_name_the_bottleneck(slow):
+def test_stats_name_the_bottleneck(slow, tmp_path):
     def pause(side):
         time.sleep(0.1 if side == slow else 0)
         return 0
 
-    loader = DataLoader(Made(12, lambda index: pause("workers")), num_workers=1)
-    for _ in loader:
+    gate = Gate(tmp_path, 1, lambda index: pause("workers"))
+    gate.open()
+    loader = DataLoader(Made(12, gate), num_workers=1)
+    batches = iter(loader)
+    # The worker's start would count as waiting.
+    eventually(gate.reached.exists)
+    for _ in batches:
         pause("consumer")
     assert loader.stats()["bottleneck"] == slow

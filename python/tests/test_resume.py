@@ -114,6 +114,44 @@ class CountsEpochs:
         self.epoch = state["epoch"]
 
 
+class KeepsGenerator:
+    """Its state is a new tensor each time, and says nothing of its place."""
+
+    def __init__(self):
+        self.rng = torch.Generator().manual_seed(random.getrandbits(32))
+
+    def __iter__(self):
+        yield from torch.randperm(7, generator=self.rng).tolist()
+
+    def state_dict(self):
+        return {"rng": self.rng.get_state()}
+
+    def load_state_dict(self, state):
+        self.rng.set_state(state["rng"])
+
+
+class OwnIterator(data.IterableDataset):
+    """Starts over in `iter()`."""
+
+    place = 0
+
+    def __iter__(self):
+        self.place = 0
+        return self
+
+    def __next__(self):
+        if self.place == 5:
+            raise StopIteration
+        self.place += 1
+        return self.place
+
+    def state_dict(self):
+        return {"place": self.place}
+
+    def load_state_dict(self, state):
+        self.place = state["place"]
+
+
 class FromGlobals:
     def __iter__(self):
         return iter([*np.random.permutation(4).tolist(), *random.sample(range(4, 7), 3)])
@@ -132,6 +170,7 @@ SAMPLERS = {
     "resets when iterated": lambda: Placed(False),
     "counts epochs": CountsEpochs,
     "own generator": OwnGenerator,
+    "generator as its state": KeepsGenerator,
     "with replacement": lambda: data.RandomSampler(range(7), replacement=True),
 }
 
@@ -150,6 +189,66 @@ def test_any_sampler_resumes(sampler, size, workers):
 
 def test_a_sampler_that_draws_from_the_global_generators_resumes():
     assert_resumes_everywhere(lambda: DataLoader(range(7), 2, sampler=FromGlobals(), stateful=True))
+
+
+@pytest.mark.parametrize("workers", ["none", "persistent"])
+def test_a_sampler_that_is_its_own_iterator_resumes(workers):
+    options = {"stateful": True, **WORKERS[workers]}
+    assert_resumes_everywhere(lambda: DataLoader(range(7), None, sampler=OwnIterator(), **options))
+
+
+def test_a_sampler_that_does_not_repeat_itself_is_reported():
+    class Buckets:
+        def __iter__(self):
+            for start in range(0, 24, 8):
+                yield from random.sample(range(start, start + 8), 8)
+
+    random.seed(1)
+    loader = DataLoader(range(24), 2, sampler=Buckets(), stateful=True)
+    for _ in itertools.islice(loader, 6):
+        random.random()
+    loader.load_state_dict(loader.state_dict())
+    with pytest.warns(UserWarning, match="did not repeat the indices"):
+        iter(loader)
+
+
+@pytest.mark.parametrize("kind", [Made, Counter])
+def test_a_batch_that_is_being_made_is_not_counted(kind):
+    states = []
+
+    def preempted(index):
+        if index == 5:
+            states.append(loader.state_dict())
+            raise KeyboardInterrupt
+        return index
+
+    loader = DataLoader(kind(8, preempted), 2, stateful=True)
+    with pytest.raises(KeyboardInterrupt):
+        list(loader)
+    for state in (*states, loader.state_dict()):
+        resumed = DataLoader(kind(8, unchanged), 2, stateful=True)
+        resumed.load_state_dict(state)
+        assert torch.cat(list(resumed)).tolist() == [4, 5, 6, 7]
+
+
+def test_numpy_integers_as_options_give_a_plain_state():
+    loader = DataLoader(range(4), 2, num_workers=np.int64(1), stateful=True)
+    next(iter(loader))
+    loader.load_state_dict(stored(loader.state_dict()))
+    assert [batch.tolist() for batch in loader] == [[2, 3]]
+
+
+def test_a_resumed_stream_does_not_replay_its_first_epochs_draws():
+    def make():
+        stream = Counter(8, lambda index: 10_000 * random.getrandbits(40))
+        return DataLoader(stream, None, stateful=True, **WORKERS["persistent"])
+
+    loader, resumed = make(), make()
+    first = set(loader)
+    next(iter(loader))
+    resumed.load_state_dict(loader.state_dict())
+    rest = {it - 1000 for it in resumed}
+    assert len(rest) == 7 and not rest & first
 
 
 class WithStatefulIterator(data.IterableDataset):
@@ -174,7 +273,9 @@ class WithStatefulIterator(data.IterableDataset):
 
 @pytest.mark.parametrize("workers", WORKERS)
 @pytest.mark.parametrize(
-    "make", [lambda: Counter(9), WithStatefulIterator], ids=["dataset", "iterator"]
+    "make",
+    [lambda: Counter(9), WithStatefulIterator, OwnIterator],
+    ids=["dataset", "iterator", "both in one"],
 )
 def test_a_stream_with_state_resumes(make, workers):
     assert_resumes_everywhere(lambda: DataLoader(make(), 2, stateful=True, **WORKERS[workers]))
@@ -275,6 +376,28 @@ def test_only_a_stateful_loader_has_the_methods():
 def test_the_state_of_another_loader_is_refused(change, message):
     with pytest.raises(ValueError, match=message):
         shuffled(**change).load_state_dict(shuffled().state_dict())
+
+
+def sharded(world_size, **options):
+    sampler = data.DistributedSampler(range(24), world_size, 0, shuffle=False)
+    return DataLoader(range(24), 2, sampler=sampler, stateful=True, **options)
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+@pytest.mark.parametrize("world_size", [1, 4])
+def test_other_ranks_resume_only_at_the_ends_of_an_epoch(world_size, workers):
+    loader, epoch = sharded(2, num_workers=workers), list(sharded(world_size))
+    batches = iter(loader)
+    states = [loader.state_dict(), *(loader.state_dict() for _ in batches), loader.state_dict()]
+    first, *inside, last, between = states
+    for state, rest in [(first, epoch), (last, []), (between, epoch)]:
+        resumed = sharded(world_size)
+        resumed.load_state_dict(stored(state))
+        assert_same([list(resumed), list(resumed)], [rest, epoch])
+    assert len(inside) == 5
+    for state in inside:
+        with pytest.raises(ValueError, match=f"world_size=2, and this loader has {world_size}"):
+            sharded(world_size).load_state_dict(state)
 
 
 def test_an_unknown_version_is_refused():

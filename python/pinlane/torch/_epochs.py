@@ -71,7 +71,7 @@ class History:
         self._stateful, self._seeds_batches = stateful, seeds_batches
 
     def habits_of(self, loader: Any) -> tuple[bool, bool]:
-        return self.habits or (bool(loader.persistent_workers), loader.num_workers > 0)
+        return self.habits or (bool(loader.persistent_workers), bool(loader.num_workers > 0))
 
     def open(self, loader: Any, is_new_iterator: bool, group: Any) -> Epoch:
         """`group` is the process group in which a DataPipe's seed is shared."""

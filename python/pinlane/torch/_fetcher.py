@@ -10,12 +10,9 @@ import torch
 from torch.utils.data import IterDataPipe, _DatasetKind, graph_settings
 
 from .._native import batch_seed
+from ._keepers import has_state, undo_restart
 from ._messages import Setup
 from ._random import seed_globals
-
-
-def has_state(obj: object) -> bool:
-    return all(callable(getattr(obj, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
 @dataclass
@@ -74,7 +71,8 @@ class Fetcher:
         # A state from between two epochs may stand at the end of the first.
         self._may_be_spent = recipe.is_stream and "dataset" in saved and not batches
         if recipe.is_stream and batches:
-            self._skip(batches, saved)
+            # Unpickled anew, since the dataset may have changed what it was given.
+            self._skip(batches, pickle.loads(state) if state else {})
 
     def _open(self) -> None:
         recipe, setup = self._recipe, self._setup
@@ -87,6 +85,8 @@ class Fetcher:
 
     def _skip(self, batches: int, saved: dict[str, Any]) -> None:
         if saved:
+            if "dataset" in saved:
+                undo_restart(self._recipe.dataset, self._torchs.dataset_iter, saved["dataset"])
             if "iterator" in saved:
                 self._torchs.dataset_iter.load_state_dict(saved["iterator"])
             self._torchs.ended = saved["ended"]

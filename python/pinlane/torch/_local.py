@@ -21,8 +21,12 @@ class _Reading:
 
     def __init__(self, fetcher: Fetcher, start: Position) -> None:
         self.fetcher, self.number, self.ahead = fetcher, start.delivered, set(start.ahead)
+        self.before: Position | None = None
+        """The position before a batch that is being made, for a signal handler that asks."""
 
     def position(self) -> Position:
+        if self.before:
+            return self.before
         workers = [(self.number, False, self.fetcher.state())]
         return Position(self.number, sorted(self.ahead), 0, workers)
 
@@ -49,6 +53,9 @@ class LocalIterator(EpochIterator):
 
     def _next_batch(self) -> Any:
         reading, started = self._reading, perf_counter()
+        if self._session.checkpoints:
+            reading.before = None
+            reading.before = reading.position()
         try:
             index = next(self._sampler_iter)
             while reading.number in reading.ahead:
@@ -62,10 +69,14 @@ class LocalIterator(EpochIterator):
                     batch = self._make(reading.number - 1, index)
             else:
                 batch = self._make(reading.number - 1, index)
-        except StopIteration:
-            self._epoch.finished = True
-            self._close()
+        except Exception as error:
+            # The error stands for the batch. Ctrl-C and `SystemExit` do not.
+            reading.before = None
+            if isinstance(error, StopIteration):
+                self._epoch.finished = True
+                self._close()
             raise
+        reading.before = None
         totals = self._pool.totals
         totals["wait_seconds"] += perf_counter() - started
         if self._loopback is None:

@@ -12,8 +12,8 @@ from .. import _native
 from .._packing import unpack
 from ._crew import Crew
 from ._epochs import fresh_seed
-from ._fetcher import has_state
 from ._iterator import EpochIterator
+from ._keepers import has_state
 from ._messages import (
     DIED,
     ENDED,

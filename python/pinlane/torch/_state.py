@@ -6,13 +6,14 @@ import traceback
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from numbers import Integral
 from typing import Any
 
 from torch.utils.data import IterableDataset
 
 from . import _random
 from ._epochs import History, Resumption, check_workers
-from ._fetcher import has_state
+from ._keepers import has_state
 from ._messages import Position
 from ._sampling import Draws, Sampling
 
@@ -41,7 +42,7 @@ class Checkpoints:
         return {
             "iterable": isinstance(self._dataset, IterableDataset),
             "dataset_length": length,
-            "batch_size": size if isinstance(size, int) else None,
+            "batch_size": int(size) if isinstance(size, Integral) else None,
             "drop_last": bool(getattr(sampler, "drop_last", False)),
         }
 
@@ -66,6 +67,8 @@ class Checkpoints:
                 "delivered": position.delivered,
                 "ahead": list(position.ahead),
                 "next_worker": position.next_worker,
+                "is_whole": draws.ends_at(position.delivered),
+                "world_size": sampling.world_size,
                 "shared_seed": epoch.setup.shared_seed,
                 "sampler": copy.deepcopy(draws.save(position.delivered)),
             }
@@ -86,7 +89,7 @@ class Checkpoints:
             "first_seed": history.first_seed,
             "base_seed": history.base_seed,
             "habits": [persistent, has_workers],
-            "num_workers": epoch.num_workers if epoch else self._num_workers,
+            "num_workers": int(epoch.num_workers if epoch else self._num_workers),
             "workers": [
                 {"batches": batches, "ended": ended, "state": state and pickle.loads(state)}
                 for batches, ended, state in workers
@@ -104,6 +107,7 @@ class Checkpoints:
                 raise ValueError(f"the state has {key}={state.get(key)}, and this loader {value}")
         try:
             resumption = _parse(state, self._dataset)
+            _fit_ranks(resumption, state["progress"], sampling)
             # Tried first, so that a bad state changes nothing.
             with _random.preserved(sampling.generators):
                 _random.restore(sampling.generators, state["generators"])
@@ -129,6 +133,23 @@ class Checkpoints:
         persistent, has_workers = state["habits"]
         history.habits = (persistent, has_workers)
         self._loaded = state
+
+
+def _fit_ranks(resumption: Resumption, progress: Any, sampling: Sampling) -> None:
+    """With another number of ranks, only the two ends of an epoch are the same places."""
+    start, saved = resumption.start, resumption.sampler
+    if saved is None or _count(progress, "world_size") == sampling.world_size:
+        return
+    if progress["is_whole"] and not saved["at"]:
+        batches = len(sampling.index_sampler)
+        resumption.start = start._replace(delivered=batches)
+        saved["drawn"] = batches
+    elif start.delivered or start.ahead:
+        raise ValueError(
+            f"the state is from inside an epoch with world_size={progress['world_size']}, and this "
+            f"loader has {sampling.world_size}, so samples would be lost or repeated: resume with "
+            "as many ranks, or from a state taken between two epochs"
+        )
 
 
 def _is_inside_lightning() -> bool:
@@ -172,6 +193,9 @@ def _parse(state: dict[str, Any], dataset: Any) -> Resumption:
     sampler = {key: progress["sampler"][key] for key in Draws.SAVED}
     if not (type(sampler["exhausted"]) is type(sampler["over"]) is bool):
         raise ValueError("the state is malformed: exhausted and over must be True or False")
+    if any(type(it) is not int for it in sampler["epochs"].values()):
+        raise ValueError(f"the state is malformed: epochs is {sampler['epochs']!r}")
+    sampler["checksum"] = [_count(sampler["checksum"], at) for at in range(3)]
     drawn = _count(sampler, "drawn")
     delivered = _count(progress, "delivered", drawn + 1)
     _count(sampler, "at", delivered + 1)

@@ -58,6 +58,8 @@ class Validated(Digits):
 # An epoch has four steps. For each moment: its step, and what the saver and the Trainer are given.
 CHECKPOINTS = {
     "in mid-epoch": (3, {"every_n_train_steps": 3}, {"max_epochs": 3}),
+    "sharded, in mid-epoch": (6, {"every_n_train_steps": 6}, {"max_epochs": 3}),
+    "sharded, at the last batch": (8, {"every_n_train_steps": 8}, {"max_epochs": 3}),
     "at the last batch": (4, {"every_n_train_steps": 4}, {"max_epochs": 3}),
     "after validation": (4, {"save_on_train_epoch_end": False}, {"max_epochs": 3}),
     "after the epoch": (4, {"save_on_train_epoch_end": True}, {"max_steps": 12}),
@@ -73,7 +75,11 @@ def test_a_checkpoint_resumes_a_stateful_loader(moment, workers, persistent, tmp
     def run(seed, checkpoint=None):
         generator = torch.Generator().manual_seed(seed)
         options = {"num_workers": workers, "persistent_workers": persistent, "stateful": True}
-        loader = DataLoader(dataset, 16, shuffle=True, generator=generator, **options)
+        if moment.startswith("sharded"):
+            options["sampler"] = torch.utils.data.DistributedSampler(dataset, 1, 0)
+        else:
+            options["shuffle"] = True
+        loader = DataLoader(dataset, 16, generator=generator, **options)
         saver = lightning.pytorch.callbacks.ModelCheckpoint(
             tmp_path, "{step}", save_top_k=-1, auto_insert_metric_name=False, **saving
         )
