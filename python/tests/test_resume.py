@@ -192,9 +192,43 @@ def test_a_sampler_that_draws_from_the_global_generators_resumes():
 
 
 @pytest.mark.parametrize("workers", ["none", "persistent"])
-def test_a_sampler_that_is_its_own_iterator_resumes(workers):
-    options = {"stateful": True, **WORKERS[workers]}
-    assert_resumes_everywhere(lambda: DataLoader(range(7), None, sampler=OwnIterator(), **options))
+@pytest.mark.parametrize("size", [None, 2])
+def test_a_sampler_that_is_its_own_iterator_resumes(size, workers):
+    # Without `drop_last`, torch would start it over for every batch.
+    options = {"stateful": True, "drop_last": bool(size), **WORKERS[workers]}
+    assert_resumes_everywhere(lambda: DataLoader(range(7), size, sampler=OwnIterator(), **options))
+
+
+def test_a_sampler_that_advances_its_own_epoch_resumes_in_the_right_one():
+    class Advancing:
+        epoch = 0
+
+        def set_epoch(self, epoch):
+            self.epoch = epoch
+
+        def __iter__(self):
+            order = random.Random(self.epoch).sample(range(8), 8)
+            self.epoch += 1
+            return (order[at : at + 2] for at in range(0, 8, 2))
+
+    loader, resumed = (DataLoader(range(8), batch_sampler=Advancing(), stateful=True) for _ in "ab")
+    list(loader)
+    batches = iter(loader)
+    next(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert_same([list(resumed), list(resumed)], [list(batches), list(loader)])
+
+
+def test_a_stream_may_have_no_state_before_its_first_batch():
+    class Late(Counter):
+        def __init__(self):
+            pass
+
+        def __iter__(self):
+            self.place = self.epoch = 0
+            yield 7
+
+    assert list(DataLoader(Late(), None, stateful=True)) == [7]
 
 
 def test_a_sampler_that_does_not_repeat_itself_is_reported():
@@ -378,8 +412,12 @@ def test_the_state_of_another_loader_is_refused(change, message):
         shuffled(**change).load_state_dict(shuffled().state_dict())
 
 
+class Sharding(data.DistributedSampler):
+    """A subclass, as Lightning's wrapper is."""
+
+
 def sharded(world_size, **options):
-    sampler = data.DistributedSampler(range(24), world_size, 0, shuffle=False)
+    sampler = Sharding(range(24), world_size, 0, shuffle=False)
     return DataLoader(range(24), 2, sampler=sampler, stateful=True, **options)
 
 

@@ -150,6 +150,8 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
         if has_state {
             match guard(|| self.dataset.save_state()) {
                 Ok(saved) => state = saved,
+                // A stream that has ended needs none, and must not go on.
+                Err(_) if matches!(is_filled, Ok(false)) => {}
                 Err(error) => is_filled = is_filled.and(Err(error)),
             }
         }

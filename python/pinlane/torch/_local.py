@@ -1,7 +1,7 @@
 """The iterator of a loader without workers."""
 
 import os
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from time import perf_counter
 from typing import Any
 
@@ -55,7 +55,9 @@ class LocalIterator(EpochIterator):
         reading, started = self._reading, perf_counter()
         if self._session.checkpoints:
             reading.before = None
-            reading.before = reading.position()
+            # A dataset may have no state before its first batch, and nobody has asked for one.
+            with suppress(Exception):
+                reading.before = reading.position()
         try:
             index = next(self._sampler_iter)
             while reading.number in reading.ahead:

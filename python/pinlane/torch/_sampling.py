@@ -76,6 +76,13 @@ class Sampling:
         self.is_batched = type(self.index_sampler) is BatchSampler
         # Any other sampler around the keeper may hold indices that it has not yielded yet.
         self.keeper_leads = any(it is self.keeper for it in chain[: 1 + self.is_batched])
+        if self.is_batched and hasattr(self.keeper, "__next__"):
+            # It may start over in the `iter()` that torch's first draw makes, out of our reach.
+            self.keeper_leads = False
+        self.has_plain_length = self.is_torchs or isinstance(
+            chain[self.is_batched], DistributedSampler
+        )
+        """Another sampler's length may be slow to work out, or draw random numbers."""
 
     def mark(self) -> bytes | None:
         """The keeper's state, now."""
@@ -138,9 +145,9 @@ class Draws:
         """Whether the epoch is known to have no more batches than these."""
         if self._exhausted:
             return delivered == self._drawn
-        # Another sampler's length may be slow to work out, or draw random numbers.
+        sampling = self._sampling
         with suppress(TypeError, NotImplementedError):
-            return self._sampling.is_torchs and delivered == len(self._sampling.index_sampler)
+            return sampling.has_plain_length and delivered == len(sampling.index_sampler)
         return False
 
     def __iter__(self) -> "Draws":
@@ -170,7 +177,7 @@ class Draws:
         return index
 
     def _draw_first(self) -> Any:
-        if inspect.isgenerator(self._iterator):
+        if inspect.isgeneratorfunction(getattr(self._sampling.index_sampler, "__iter__", None)):
             # Only now does its code begin to run.
             self._epochs = self._sampling.epochs()
         with self._noting_generators():

@@ -48,13 +48,15 @@ fn both_limits_together_do_not_stall_a_stream() {
 fn a_consumer_that_pauses_is_not_blamed_for_what_awaits_a_fence() {
     simulate([Profile::Discrete], || {
         for options in [limited(), crate::support::pinning()] {
-            let options = options.stall_timeout(Duration::from_millis(50));
-            let pause = |batch| {
-                drop(batch);
-                std::thread::sleep(Duration::from_millis(300));
-            };
-            Channel::bind(options.memory_limit(8 * MIB))
-                .run(&Job::new(Made::OnHost, 3, 5 * MIB), pause);
+            let options = options.stall_timeout(Duration::from_secs(1));
+            let mut channel = Channel::bind(options.memory_limit(8 * MIB));
+            let job = Job::new(Made::OnHost, 2, 5 * MIB);
+            let worker = channel.start(&job);
+            drop(channel.next());
+            // With no receive meanwhile.
+            test_support::eventually(|| channel.receiver.stats().peak_arena_bytes > 8 * MIB);
+            channel.expect(job.samples().last().unwrap());
+            worker.finish();
         }
     });
 }

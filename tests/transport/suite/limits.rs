@@ -103,15 +103,16 @@ fn a_tensor_that_is_being_written_does_not_turn_that_error_into_a_hang() {
 
 #[test]
 fn a_caller_that_seldom_tries_again_hears_of_a_refusal() {
-    let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::from_millis(100)));
-    let _kept = pass(&mut receiver, &mut sender, 1, 3 * MIB);
-    let is_refused = (0..10).any(|_| {
-        let kind = reserve(&mut sender, 3, Wait::Never).unwrap_err().kind();
-        // Longer than a refusal is believed without another look.
-        std::thread::sleep(Duration::from_millis(1100));
-        kind == ErrorKind::OutOfMemory
-    });
-    assert!(is_refused);
+    for patience in [Duration::ZERO, Duration::from_millis(1)] {
+        let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::from_millis(100)));
+        let _kept = pass(&mut receiver, &mut sender, 1, 3 * MIB);
+        let is_refused = (0..10).any(|attempt| {
+            // Longer than a refusal is believed without another look.
+            std::thread::sleep(Duration::from_millis(1100 * attempt.min(1)));
+            reserve(&mut sender, 3, patience).unwrap_err().kind() == ErrorKind::OutOfMemory
+        });
+        assert!(is_refused, "{patience:?}");
+    }
 }
 
 #[test]

@@ -97,7 +97,7 @@ fn a_stream_that_cannot_start_says_so_once_for_each_worker_and_all_drew_the_same
     assert!(first.len() == 2 && first[0] == first[1] && first[0] != second[0]);
 }
 
-/// Cannot say where it stands after its second batch, and cannot go back to anywhere.
+/// Cannot say where it stands after its second batch or its end, and cannot go back to anywhere.
 #[derive(Clone)]
 struct Forgetful(u8);
 
@@ -114,7 +114,7 @@ impl StreamDataset for Forgetful {
 
     fn state(&self) -> DatasetResult<Option<Vec<u8>>> {
         match self.0 {
-            2 => Err("ftell failed".into()),
+            2 | 4.. => Err("ftell failed".into()),
             at => Ok(Some(vec![at])),
         }
     }
@@ -128,10 +128,12 @@ impl StreamDataset for Forgetful {
 fn a_failed_state_keeps_the_last_and_a_failed_restore_is_no_bad_batch() {
     for threads in [0, 1] {
         let mut loader = builder().threads(threads, Forgetful(0)).unwrap();
+        let outcomes: Vec<bool> = loader.epoch(0).take(9).map(|it| it.is_ok()).collect();
+        assert_eq!(outcomes, [true, false, true]);
         loader.next_batch().unwrap();
         assert_error(loader.next_batch(), ErrorKind::Worker, &["ftell failed"]);
         loader.load_state(&loader.state().unwrap()).unwrap();
-        let phrases = ["cannot take up epoch 0", "cannot seek to [1]"];
+        let phrases = ["cannot take up epoch 1", "cannot seek to [1]"];
         assert_error(loader.next_batch(), ErrorKind::InvalidData, &phrases);
     }
 }

@@ -90,10 +90,12 @@ impl Sender {
         let same = |asking: &&mut Asking| {
             asking.call() == Call::Memory(class, bytes) && asking.ask.holding == holding
         };
+        // Such a caller may never be here when a refusal comes.
+        let is_brief = wait.remaining().is_some_and(|left| left < REFUSAL_LIFE);
         let mut was_refused = false;
         if let Some(asking) = self.asking.as_mut().filter(same) {
             // One that has been checked again stands, or a slow caller would never hear of it.
-            let is_checked = asking.ask.has_waited && wait == Wait::Never;
+            let is_checked = asking.ask.has_waited && is_brief;
             let is_fresh = is_checked || asking.last_tried.elapsed() <= REFUSAL_LIFE;
             asking.last_tried = Instant::now();
             match asking.refusal.take() {
@@ -112,7 +114,7 @@ impl Sender {
             class,
             bytes,
             holding,
-            has_waited: was_refused && wait == Wait::Never,
+            has_waited: was_refused && is_brief,
         };
         self.line.request(&Request::Ask(ask));
         Step::Asked.reached();
