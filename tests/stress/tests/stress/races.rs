@@ -73,7 +73,8 @@ fn an_arena_that_is_recalled_while_on_offer_can_be_lent_again_at_once() {
         // The offer waits, or the call that asks for it might take it up at its second look.
         let (has_given_up, given_up) = std::sync::mpsc::channel();
         at_next(Step::LoanOpened, move || {
-            offered.send(given_up.recv().unwrap()).unwrap()
+            given_up.recv().unwrap();
+            offered.send(()).unwrap();
         });
         assert!(second.reserve(bytes(LIMIT / 4), Wait::Never).is_err());
         has_given_up.send(()).unwrap();
