@@ -114,6 +114,16 @@ impl Draft {
         self.open.clear();
     }
 
+    /// Lets `send` take the tree. The next one gets its room now, when no batch waits for that.
+    #[inline]
+    pub fn hand_to(&mut self, send: impl FnOnce(&mut Node) -> Result<()>) -> Result<()> {
+        let root = self.finished()?;
+        let fields = root.as_map().map_or(0, Map::len);
+        send(root)?;
+        (self.root, self.is_replaced) = (Value::Map(Map::with_capacity(fields)), false);
+        Ok(())
+    }
+
     /// Adds an item to the innermost open container, or else to the root.
     #[inline(always)]
     pub fn add(&mut self, name: Option<&str>, item: Node) -> Result<()> {

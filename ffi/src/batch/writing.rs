@@ -85,7 +85,9 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
     #[inline]
     pub(crate) fn open(&mut self, timeout_ns: i64) -> Result<()> {
         drop(self.sender()?.batch_within(wait(timeout_ns))?);
-        self.draft.clear();
+        if self.is_open {
+            self.draft.clear();
+        }
         (self.is_open, self.timeout_ns) = (true, timeout_ns);
         Ok(())
     }
@@ -158,7 +160,8 @@ pub extern "C" fn pinlane_batch_mut_send(batch: Option<&mut pinlane_batch_mut>) 
         batch.draft()?;
         match &mut batch.lender {
             Lender::Sender(to) => {
-                to.send_within(batch.draft.finished()?, wait(batch.timeout_ns))?
+                let wait = wait(batch.timeout_ns);
+                batch.draft.hand_to(|tree| to.send_within(tree, wait))?
             }
             Lender::Loader(_) => return batch.sender().map(drop),
         }

@@ -48,7 +48,10 @@ pub extern "C" fn pinlane_receiver_recv(
 ) -> pinlane_status {
     guard(|| {
         need!(receiver, batch);
-        *batch = give(pinlane_batch(receiver.0.recv_within(wait(timeout_ns))?));
+        // Allocated before the wait, where it delays no batch.
+        let handle = Box::new_uninit();
+        let received = pinlane_batch(receiver.0.recv_within(wait(timeout_ns))?);
+        *batch = Box::into_raw(Box::write(handle, received));
         Ok(())
     })
 }
