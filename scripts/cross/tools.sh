@@ -72,7 +72,8 @@ need_python_tools() {
 
 need_windows() {
     need_python_tools
-    scripts/need-packages wine wine64 gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
+    # Without the preloader, about one start in 4,000 fails: the heap lands on a page that Wine needs.
+    scripts/need-packages wine wine64 wine64-preloader gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32
     need_std x86_64-pc-windows-gnu build
     set_runner x86_64-pc-windows-gnu wine
     export WINEPREFIX=$cache/wine WINEDEBUG=-all
