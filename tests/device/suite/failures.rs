@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use pinlane::{ErrorKind, ReceiverOptions, Route};
-use sim_harness::{Outcome, Profile, Simulator};
+use sim_harness::{Outcome, Profile, Report, Simulator};
 
 use crate::support::sample::number_of;
 use crate::support::worker::{Job, Made};
-use crate::support::{Channel, PATIENCE, pinning, simulate_and_check, uploading};
+use crate::support::{Channel, MIB, PATIENCE, eventually, pinning, simulate_and_check, uploading};
 
 const UNKNOWN: i32 = 999;
 /// An error after which the context is of no more use.
@@ -127,4 +127,31 @@ fn the_context_dies_or_the_driver_shuts_down_midway() {
         };
         places.flat_map(both).collect()
     });
+}
+
+#[test]
+fn an_arena_that_a_worker_could_not_close_stays_while_it_borrows_others() {
+    needs_ipc!();
+    let body = || {
+        let mut channel = Channel::bind(uploading().idle_timeout(Duration::from_millis(20)));
+        let job = Job {
+            pauses: true,
+            ..Job::new(Made::InPlace, 2, MIB)
+        };
+        let worker = channel.start(&job);
+        let lane = channel.expect(job.sample(0)).lane();
+        eventually(|| {
+            assert!(channel.receiver.try_recv().unwrap().is_none());
+            let worker = Report::current().process(worker.pid());
+            worker.calls("cuIpcCloseMemHandle") > 0
+        });
+        channel.receiver.send_message(lane, b"go on").unwrap();
+        channel.expect(job.sample(1));
+        // A wrong free would come at the receiver's next look, within half a second.
+        std::thread::sleep(Duration::from_secs(1));
+        channel.receiver.send_message(lane, b"go on").unwrap();
+        worker.finish();
+    };
+    let machine = Simulator::new(Profile::Discrete).fault("cuIpcCloseMemHandle", UNKNOWN);
+    simulate_and_check([machine], body, assert_survived);
 }

@@ -38,6 +38,8 @@ pub struct Job {
     /// As the worker numbers it.
     pub device: u32,
     pub visible_devices: Option<String>,
+    /// Whether it waits for a message after each batch.
+    pub pauses: bool,
     /// Whether it then waits to be killed, and if so, whether with one more batch reserved.
     pub lingers: Option<bool>,
 }
@@ -50,6 +52,7 @@ impl Job {
             bytes,
             device: 0,
             visible_devices: None,
+            pauses: false,
             lingers: None,
         }
     }
@@ -88,6 +91,9 @@ impl Job {
         for sample in self.samples() {
             let value = self.make(sample, &mut sender, user.as_ref())?;
             sender.send(value)?;
+            if self.pauses {
+                sender.recv_message(PATIENCE)?;
+            }
         }
         if let Some(reserves) = self.lingers {
             let next = self.sample(self.numbers.end);

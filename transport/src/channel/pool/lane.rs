@@ -174,12 +174,12 @@ impl Lane {
     }
 
     /// Gives an arena a free slot.
-    pub(super) fn seat(&self, arena: &Arc<PooledArena>) -> Option<usize> {
+    pub(super) fn seat(&self, arena: &Arc<PooledArena>, on_device: bool) -> Option<usize> {
         let mut slots = lock(&self.slots);
-        let slot = slots
-            .iter()
-            .position(Option::is_none)
-            .unwrap_or(slots.len());
+        // A new device arena would overwrite the mark of one that the sender has yet to close.
+        let is_marked = |slot: usize| self.page.imports[slot].load(Ordering::SeqCst) != 0;
+        let is_free = |&slot: &usize| slots[slot].is_none() && !(on_device && is_marked(slot));
+        let slot = (0..slots.len()).find(is_free).unwrap_or(slots.len());
         if slot == SLOTS {
             return None;
         }

@@ -97,7 +97,7 @@ impl Pool {
         let (slot, mapped) = match known {
             Some(seat) => (seat.slot, seat.mapped),
             None => {
-                let Some(slot) = lane.seat(arena) else {
+                let Some(slot) = lane.seat(arena, entry.class.is_device()) else {
                     bail!(
                         ResourceLimit,
                         "{lane} has mapped the limit of {SLOTS} arenas"

@@ -22,13 +22,14 @@ pub(super) struct ImportMark {
 
 impl ImportMark {
     pub(super) fn set(page: &Arc<SharedPage>, lend: &Lend) -> Self {
-        page.imports[lend.slot].store(lend.arena, SeqCst);
+        let previous = page.imports[lend.slot].swap(lend.arena, SeqCst);
         Self {
             page: page.clone(),
             slot: lend.slot,
             arena: lend.arena,
             origin: Origin::here(),
-            stays: false,
+            // An earlier import of this arena could not be closed.
+            stays: previous == lend.arena,
         }
     }
 }
@@ -36,7 +37,7 @@ impl ImportMark {
 impl Drop for ImportMark {
     fn drop(&mut self) {
         if self.origin.is_here() && !self.stays {
-            // The slot may have gone to another arena since.
+            // Never clears another arena's mark, whatever the receiver did with the slot.
             _ = self.page.imports[self.slot].compare_exchange(self.arena, 0, SeqCst, SeqCst);
         }
     }
@@ -94,7 +95,7 @@ impl Import {
 impl Drop for Import {
     fn drop(&mut self) {
         if let Memory::Opened(memory) = &mut self.memory {
-            self.mark.stays = !memory.release();
+            self.mark.stays |= !memory.release();
         }
     }
 }
