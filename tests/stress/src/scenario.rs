@@ -1,5 +1,6 @@
 //! The command line, which every process of a run shares.
 
+use crate::vandal::Target;
 use clap::{Parser, ValueEnum};
 use pinlane::{Backing, Device, ReceiverOptions, Route};
 use std::time::Duration;
@@ -67,6 +68,9 @@ pub struct Scenario {
     /// One batch in this many is held by other threads, and released in any order.
     #[arg(long, default_value_t = 2)]
     pub hold_one_in: u64,
+    /// The garbage goes into the marks by which a sender says which device arenas it has open.
+    #[arg(long, requires = "vandals")]
+    pub false_marks: bool,
     /// Fork at random, in the receiver and in senders.
     #[arg(long)]
     pub forks: bool,
@@ -108,6 +112,13 @@ pub struct Scenario {
 }
 
 impl Scenario {
+    pub(crate) fn vandals_targets(&self) -> &'static [Target] {
+        match self.false_marks {
+            true => &[Target::ImportMarks],
+            false => &Target::USUAL,
+        }
+    }
+
     pub fn configure(&self, options: ReceiverOptions) -> ReceiverOptions {
         let mut options = options
             .in_flight(self.in_flight)

@@ -18,10 +18,13 @@ pub enum Target {
     Link,
     LoanWords,
     Flags,
+    /// A false one lets the receiver free a device arena that the vandal has open.
+    ImportMarks,
 }
 
 impl Target {
-    pub const ALL: [Self; 5] = [
+    /// Those where garbage must not make the receiver break a rule of the driver.
+    pub const USUAL: [Self; 5] = [
         Self::Rings,
         Self::Manifests,
         Self::Link,
@@ -40,7 +43,8 @@ pub fn run(mut sender: Sender, target: Target, rng: &mut Rng) {
     for _ in 0..1 + rng.below(8) {
         match target {
             Target::Rings => scribble(&sender.ring_parts(), rng),
-            Target::LoanWords => scribble(&sender.loan_parts(), rng),
+            Target::LoanWords => scribble(&[sender.loan_words()], rng),
+            Target::ImportMarks => scribble(&[sender.import_marks()], rng),
             Target::Flags => scribble(&sender.flag_parts(), rng),
             Target::Manifests => forge_manifest(&mut sender, rng),
             Target::Link => forge_request(&sender, rng),

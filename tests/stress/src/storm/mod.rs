@@ -34,6 +34,8 @@ struct Storm<'a> {
     /// Where garbage has yet to cost a lane an error.
     unpunished: Vec<Target>,
     batches: u64,
+    /// Of honest senders only: a forged manifest may claim a download.
+    downloads: u64,
     kills: u64,
     stops: u64,
     vandals: u64,
@@ -53,6 +55,7 @@ pub fn run(cast: &Cast) {
     if let Some(count) = scenario.descriptors {
         linux::limit_descriptors(count);
     }
+    let targets = scenario.vandals_targets();
     let must_notice = |target: &Target| scenario.vandals > 0 && target.is_checked();
     let mut storm = Storm {
         cast,
@@ -62,8 +65,9 @@ pub fn run(cast: &Cast) {
         started: 0,
         rng: Rng::new(scenario.seed),
         checklist: Checklist::new(Step::SENDER, scenario.every_step),
-        unpunished: Target::ALL.into_iter().filter(must_notice).collect(),
+        unpunished: targets.iter().copied().filter(must_notice).collect(),
         batches: 0,
+        downloads: 0,
         kills: 0,
         stops: 0,
         vandals: 0,
@@ -139,7 +143,8 @@ impl Storm<'_> {
         let rng = &mut random::derive(scenario.seed.rotate_left(7), self.started);
         let batches = rng.below(scenario.life);
         if seat > 0 && scenario.vandals > 0 && !rng.one_in(4) {
-            let blow = Blow::Vandalise(Target::ALL[rng.index(Target::ALL.len())]);
+            let targets = scenario.vandals_targets();
+            let blow = Blow::Vandalise(targets[rng.index(targets.len())]);
             return Fate { blow, batches };
         }
         if seat > 0
@@ -228,6 +233,7 @@ impl Storm<'_> {
             let key = content::key(self.cast.scenario, life.number, life.received);
             self.holders.check(key, batch);
             self.batches += 1;
+            self.downloads += u64::from(batch.was_downloaded());
         }
         life.received += 1;
     }
@@ -309,6 +315,9 @@ impl Storm<'_> {
             "wrong route: {reason}"
         );
         let downloads = scenario.device_made && scenario.route != pinlane::Route::Ipc;
-        assert_eq!(stats.downloaded > 0, downloads, "{reason}");
+        assert_eq!(self.downloads > 0, downloads, "{reason}");
+        if scenario.vandals == 0 {
+            assert_eq!(stats.downloaded, self.downloads);
+        }
     }
 }

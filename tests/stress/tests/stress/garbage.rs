@@ -11,7 +11,18 @@ fn garbage_costs_only_the_lane_that_wrote_it() {
 
 #[test]
 fn garbage_costs_only_its_own_lane_on_every_route() {
-    stress_on_devices("storm --vandals 30 --life 6 --memory-limit 100000000", &[]);
+    stress_on_devices(
+        "storm --vandals 30 --batches 30 --life 6 --memory-limit 100000000",
+        &[],
+    );
+}
+
+/// Only the sender knows what it has open, so the early free is its own doing.
+#[test]
+fn a_sender_that_hides_an_open_device_arena_harms_no_other_lane() {
+    let arguments =
+        "storm --vandals 15 --batches 30 --false-marks --life 6 --memory-limit 100000000";
+    stress_on_devices(arguments, &["free-before-close"]);
 }
 
 #[test]

@@ -34,10 +34,14 @@ impl Sender {
             .collect()
     }
 
-    /// The loan words and import marks that are likely to be in use.
-    pub fn loan_parts(&self) -> Vec<*mut [u8]> {
-        let page = &self.line.page;
-        vec![bytes_of(&page.loans[..4]), bytes_of(&page.imports[..4])]
+    /// The loan words that are likely to be in use.
+    pub fn loan_words(&self) -> *mut [u8] {
+        bytes_of(&self.line.page.loans[..4])
+    }
+
+    /// The import marks that are likely to be in use.
+    pub fn import_marks(&self) -> *mut [u8] {
+        bytes_of(&self.line.page.imports[..4])
     }
 
     /// The counts of batches, the sleep flags and the status.
