@@ -12,6 +12,7 @@ from .. import _native
 from .._packing import unpack
 from ._crew import Crew
 from ._epochs import fresh_seed
+from ._errors import raise_reported
 from ._iterator import EpochIterator
 from ._keepers import has_state
 from ._messages import (
@@ -25,7 +26,6 @@ from ._messages import (
     Plan,
     Position,
     describe_order,
-    raise_reported,
 )
 from ._session import Session
 from ._worker import Job

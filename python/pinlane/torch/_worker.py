@@ -13,9 +13,9 @@ from .. import _native
 from .._packing import pack
 from .._tensor_packing import Views, needs_no_packing
 from . import _collate
+from ._errors import report_error
 from ._fetcher import Fetcher, Recipe
 from ._heap import Heap
-from ._messages import report_error
 from ._parcel import Parcel, Sealed
 from ._random import numpy, seed_globals  # type: ignore[attr-defined]
 
