@@ -22,7 +22,7 @@ pub(super) fn start(sender: &Sender, is_leaving: Arc<AtomicBool>) -> Result<()> 
             true => FAREWELL,
             false => GRACE,
         });
-        pinlane::process::exit_now(1)
+        pinlane::internal::process::exit_now(1)
     };
     let builder = thread::Builder::new().name("pinlane-watchdog".into());
     match builder.spawn(watchdog) {

@@ -101,7 +101,7 @@ impl Forked {
             drop(go);
             let _ = wait.read(&mut [0]);
             let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(body));
-            pinlane::process::exit_now(i32::from(outcome.is_err()));
+            pinlane::internal::process::exit_now(i32::from(outcome.is_err()));
         }
         // The body's captures are the child's; the parent's copies are dropped here.
         Self { pid, go }

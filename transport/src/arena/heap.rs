@@ -21,7 +21,6 @@ struct Shelf {
 /// Hands out blocks, and keeps the large ones of a batch or two for the next.
 ///
 /// It never waits for its lock, so a release never waits and a fork cannot leave it stuck.
-#[doc(hidden)]
 #[derive(Debug, Default)]
 pub struct Heap {
     shelf: Arc<Mutex<Shelf>>,

@@ -36,7 +36,6 @@ type Kernel = unsafe fn(dst: *mut u8, src: *const u8, lines: usize);
 ///
 /// # Panics
 /// If the slices differ in length.
-#[doc(hidden)]
 #[inline]
 pub fn copy_bytes(dst: &mut [u8], src: &[u8], total: usize) {
     assert_eq!(

@@ -157,7 +157,6 @@ impl<'a> Strided<'a> {
     ///
     /// `total` is the size in bytes of the whole tensor that `dst` is part of. It affects only speed:
     /// a large tensor is written past the cache.
-    #[doc(hidden)]
     #[inline]
     pub fn copy_to(&self, dst: &mut [u8], total: usize) -> Result<()> {
         if dst.len() != self.byte_len() {
