@@ -189,7 +189,7 @@ impl LoaderBuilder {
         let mut command = Command::new(env::current_exe().map_err(unknown)?);
         let mut arguments = env::args_os();
         if let Some(name) = arguments.next() {
-            pinlane::process::set_name(&mut command, &name);
+            pinlane::internal::process::set_name(&mut command, &name);
         }
         command.args(arguments).stdin(Stdio::null());
         self.start(workers, Launcher::processes(command))

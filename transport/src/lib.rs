@@ -30,9 +30,10 @@ mod arena;
 mod batch;
 mod channel;
 mod device;
-#[doc(hidden)]
 pub mod dlpack;
 mod error;
+#[doc(hidden)]
+pub mod internal;
 mod lock;
 mod os;
 mod step;
@@ -46,15 +47,11 @@ pub mod faults {
 
 #[cfg(feature = "cudarc-0_19")]
 pub use arena::CudarcView;
-pub use arena::{Arena, Strided, Tensor, TensorMut, clean};
-#[doc(hidden)]
-pub use arena::{Heap, copy_bytes};
+pub use arena::{Arena, Strided, Tensor, TensorMut, clean, copy_bytes};
 pub use batch::{
     Bool, Complex, DType, Element, F8E3M4, F8E4M3, F8E4M3B11Fnuz, F8E4M3Fn, F8E4M3Fnuz, F8E5M2,
     F8E5M2Fnuz, F8E8M0Fnu, Layout, Leaf, Map, MapIntoIter, Ragged, RaggedKind, Value, limits,
 };
-#[doc(hidden)]
-pub use channel::ReceiverWatch;
 pub use channel::{
     Backing, Batch, BatchMut, Event, Interrupter, LaneId, LaneInfo, Receiver, ReceiverOptions,
     Sender, SenderOptions, Stats, Wait, unique_name,
@@ -65,7 +62,5 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
-#[doc(hidden)]
-pub use os::process;
 
 use lock::lock;

@@ -1,6 +1,7 @@
 //! No workers: the calling thread makes each batch when it is asked for.
 
-use pinlane::{BatchMut, Error, ErrorKind, Heap, Receiver, Result, Wait};
+use pinlane::internal::Heap;
+use pinlane::{BatchMut, Error, ErrorKind, Receiver, Result, Wait};
 
 use super::report::Doing;
 use super::{Fed, Feed};

@@ -5,7 +5,7 @@ use std::process::{Child, Command};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use pinlane::process::{adopt_worker, describe_exit, prepare_worker};
+use pinlane::internal::process::{adopt_worker, describe_exit, prepare_worker};
 use pinlane::{Error, Result};
 
 use crate::dataset::{DatasetResult, Source};

@@ -158,7 +158,7 @@ impl Dataset for Fragile {
         self.0.fill(indices, batch, context)?;
         let marker = Path::new(&std::env::var("CUDA_SIM_REPORTS")?).join("a worker has died");
         if indices == [self.len() / 2] && File::create_new(marker).is_ok() {
-            pinlane::process::exit_now(1);
+            pinlane::internal::process::exit_now(1);
         }
         Ok(())
     }

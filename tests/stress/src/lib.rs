@@ -34,7 +34,7 @@ pub fn main() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
-        pinlane::process::exit_now(101)
+        pinlane::internal::process::exit_now(101)
     }));
     let Some((role, cast)) = Cast::inherited(scenario) else {
         return direct(scenario);

@@ -63,7 +63,7 @@ pub fn fork(body: impl FnOnce()) {
     match unsafe { libc::fork() } {
         0 => {
             body();
-            pinlane::process::exit_now(0)
+            pinlane::internal::process::exit_now(0)
         }
         pid => assert!(pid > 0, "cannot fork"),
     }

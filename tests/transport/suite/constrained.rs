@@ -97,7 +97,7 @@ fn two_processes_that_are_both_pid_1_neither_collide_nor_sweep_each_other() {
         pinlane::clean().unwrap();
         Arena::open(args[0]).unwrap();
         pattern::send(&mut sender, u64::from(std::process::id()), MIB).unwrap();
-        pinlane::process::exit_now(0);
+        pinlane::internal::process::exit_now(0);
     });
     let receiver = Role::new(&[&name], |args| {
         let _arena = Arena::create(args[0], 1).unwrap();

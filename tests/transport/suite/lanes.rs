@@ -98,7 +98,7 @@ fn a_blocked_sender_tells_a_closed_receiver_from_a_dead_one() {
             let receiver = Receiver::bind(args[0]).unwrap();
             match &*hear_parent() {
                 "close" => drop(receiver),
-                _ => pinlane::process::exit_now(1),
+                _ => pinlane::internal::process::exit_now(1),
             }
         })
         .spawn();

@@ -69,7 +69,7 @@ fn no_rows_and_empty_rows_keep_their_shapes() {
 fn a_large_stack_of_odd_samples_is_exact() {
     const WIDTH: i32 = 70_001;
     let sample = |row| (row * WIDTH..(row + 1) * WIDTH).collect::<Vec<i32>>();
-    let mut heap = pinlane::Heap::default();
+    let mut heap = pinlane::internal::Heap::default();
     let mut batch = BatchMut::private(&mut heap);
     batch
         .stack("x", [WIDTH as usize], (0..9).map(sample))

@@ -158,7 +158,9 @@ fn a_forked_child_can_neither_use_nor_end_the_loader() {
             ForkResult::Child => {
                 let kind = loader.next_batch().err().map(|error| error.kind());
                 drop(loader);
-                pinlane::process::exit_now(i32::from(kind != Some(pinlane::ErrorKind::Forked)));
+                pinlane::internal::process::exit_now(i32::from(
+                    kind != Some(pinlane::ErrorKind::Forked),
+                ));
             }
             ForkResult::Parent { child } => {
                 assert_eq!(waitpid(child, None).unwrap(), WaitStatus::Exited(child, 0));

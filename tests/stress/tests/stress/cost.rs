@@ -77,7 +77,7 @@ fn a_batch_of_many_arrays_costs_no_system_call_and_no_page_fault() {
         pass(200);
         // Each batch spans a thousand pages. The heap may still take a few.
         let faults = usage(libc::RUSAGE_THREAD).ru_minflt - before;
-        pinlane::process::exit_now(i32::from(faults > 100));
+        pinlane::internal::process::exit_now(i32::from(faults > 100));
     })
     .run();
 }
