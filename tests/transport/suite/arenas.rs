@@ -129,3 +129,33 @@ fn opening_or_creating_while_another_process_sweeps_never_shows_a_half_made_aren
     users.into_iter().for_each(Child::finish);
     Arena::open(live.name()).unwrap();
 }
+
+#[test]
+fn a_copy_changes_its_own_bytes_alone_up_to_an_end_inside_a_word() {
+    let arena = Arena::create(&unique_name(), 21).unwrap();
+    let (mut expected, mut seen) = ([0; 21], [0; 21]);
+    for (start, end) in (0..=21).flat_map(|end| (0..=end).map(move |start| (start, end))) {
+        pattern::fill(&mut expected[start..end], (start * 22 + end) as u64);
+        arena.write(start, &expected[start..end]).unwrap();
+        arena.read(start, &mut seen[start..end]).unwrap();
+        // SAFETY: nothing else has the arena open.
+        assert_eq!(
+            (unsafe { arena.as_slice() }, seen),
+            (&expected[..], expected)
+        );
+    }
+}
+
+#[test]
+fn accesses_of_different_sizes_share_a_word_but_no_address() {
+    let arena = Arena::create(&unique_name(), 8).unwrap();
+    let (half, whole) = (arena.atomic_u32(0).unwrap(), arena.atomic_u64(0).unwrap());
+    assert_ne!(half.as_ptr().addr(), whole.as_ptr().addr());
+    std::thread::scope(|scope| {
+        scope.spawn(|| (0..50_000).for_each(|_| _ = half.fetch_add(1, SeqCst)));
+        (0..=50_000_u16).for_each(|n| arena.write(5, &n.to_ne_bytes()).unwrap());
+    });
+    let bytes = whole.load(SeqCst).to_ne_bytes();
+    assert_eq!(bytes[..4], 50_000_u32.to_ne_bytes());
+    assert_eq!(bytes[5..7], 50_000_u16.to_ne_bytes());
+}

@@ -3,6 +3,7 @@
 use crate::*;
 use pinlane::{Arena, ErrorKind, Layout};
 use std::cell::Cell;
+use std::sync::atomic::Ordering::SeqCst;
 use test_support::linux::Forked;
 use test_support::{assert_error, eventually, hang, tell_parent};
 
@@ -106,4 +107,59 @@ fn a_forked_child_keeps_neither_a_dead_senders_lane_nor_a_dead_receivers_name() 
     assert_error(receiver.recv_within(PATIENCE), ErrorKind::PeerDied, &[]);
     eventually(|| Receiver::bind(&other).is_ok());
     eventually(|| Arena::create(&other, 2).is_ok());
+}
+
+#[test]
+fn a_daemon_keeps_its_tensor_after_closing_every_descriptor_and_outliving_its_parent() {
+    Role::new(&[], |_| {
+        let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+        let held = pass(&mut receiver, &mut sender, 77, MIB);
+        let arena = Arena::create(&pinlane::unique_name(), 8).unwrap();
+        let step = arena.atomic_u64(0).unwrap();
+        Forked::new(move || {
+            // SAFETY: this child uses no descriptor again.
+            (3..256).for_each(|fd| _ = unsafe { libc::close(fd) });
+            // SAFETY: this child has one thread.
+            if unsafe { libc::fork() } == 0 {
+                eventually(|| step.load(SeqCst) == 1);
+                step.store(pattern::check(&held), SeqCst);
+            }
+        })
+        .finish();
+        (0..20).for_each(|seed| drop(pass(&mut receiver, &mut sender, seed, MIB)));
+        assert_eq!(receiver.stats().held_bytes, MIB);
+        step.store(1, SeqCst);
+        eventually(|| step.load(SeqCst) == 77);
+        eventually(|| receiver.stats().held_bytes == 0);
+    })
+    .run();
+}
+
+#[test]
+fn a_childs_write_to_a_batch_is_its_own_even_after_the_close_but_an_arena_is_shared() {
+    Role::new(&[], |_| {
+        let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+        let held = [100, MIB, 5 * MIB].map(|len| pass(&mut receiver, &mut sender, 9, len));
+        let arena = Arena::create(&pinlane::unique_name(), 8).unwrap();
+        let scribble = || {
+            for batch in &held {
+                assert_eq!(pattern::check(batch), 9);
+                let tensor = batch.tensor("data").unwrap();
+                // SAFETY: no slice of the tensor exists.
+                unsafe { tensor.as_ptr().write_bytes(1, tensor.layout().byte_len()) };
+                assert!(tensor.as_bytes().unwrap().ends_with(&[1; 100]));
+            }
+            arena.atomic_u64(0).unwrap().fetch_add(1, SeqCst);
+        };
+        Forked::new(scribble).finish();
+        drop((receiver, sender));
+        Forked::new(|| {
+            Forked::new(scribble).finish();
+            scribble();
+        })
+        .finish();
+        assert_eq!(held.each_ref().map(pattern::check), [9; 3]);
+        assert_eq!(arena.atomic_u64(0).unwrap().load(SeqCst), 3);
+    })
+    .run();
 }

@@ -143,3 +143,22 @@ fn a_killed_creators_names_can_be_used_again_with_another_layout() {
         &["200 bytes"],
     );
 }
+
+#[test]
+fn a_failed_open_leaves_another_programs_segment_as_it_was() {
+    in_own_shm(|_| {
+        std::fs::write("/dev/shm/sparse", vec![7; 4 * MIB]).unwrap();
+        let file = std::fs::File::options().write(true).open("/dev/shm/sparse");
+        let file = file.unwrap();
+        file.set_len(300 << 20).unwrap();
+        let missing = (296 * MIB).to_string();
+        assert_error(Arena::open("sparse"), ErrorKind::OutOfMemory, &[&missing]);
+        assert_eq!(shm_bytes(), 4 << 20);
+
+        file.set_len(8 << 20).unwrap();
+        let mut bytes = vec![0; 4 * MIB];
+        Arena::open("sparse").unwrap().read(0, &mut bytes).unwrap();
+        assert!(bytes == vec![7; 4 * MIB]);
+        assert_eq!(shm_bytes(), 8 << 20);
+    });
+}

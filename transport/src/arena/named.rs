@@ -2,7 +2,7 @@
 
 use crate::error::{ErrorKind, Result, bail};
 use crate::os::{self, Mapping, NameLock, Segment, names};
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
 
 /// Named shared memory with no header, which other libraries can open too.
 ///
@@ -23,7 +23,11 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64, Ordering::Relaxed};
 pub struct Arena {
     name: String,
     os_name: String,
+    /// Safe code reaches this mapping only through aligned atomics of eight bytes.
     mapping: Mapping,
+    /// The same memory at another address, for atomics of four bytes. Rust forbids racing atomics
+    /// of different sizes at one address; this way they meet only as those of two processes do.
+    mapping_for_u32: Mapping,
     _lock: Option<NameLock>,
 }
 
@@ -62,6 +66,9 @@ impl Arena {
     }
 
     /// Opens an arena of this user's, or any shared memory that another library made under `name`.
+    ///
+    /// Pages that nobody has written yet are reserved. If there is no room for them, this fails and
+    /// leaves the memory as it was.
     pub fn open(name: &str) -> Result<Self> {
         let bare = bare(name)?;
         let mut os_name = names::shorten(bare, names::MAX_SEGMENT_NAME);
@@ -77,7 +84,7 @@ impl Arena {
         }
         opened
             .and_then(|segment| {
-                // Nor do they reserve their pages.
+                // Other libraries do not reserve their pages, so a write could raise SIGBUS.
                 segment.reserve()?;
                 Self::over(name, os_name, &segment, None)
             })
@@ -94,6 +101,7 @@ impl Arena {
             name: name.to_owned(),
             os_name,
             mapping: segment.map()?,
+            mapping_for_u32: segment.map()?,
             _lock: lock,
         })
     }
@@ -122,44 +130,51 @@ impl Arena {
 
     /// Copies bytes out, starting at `offset`.
     pub fn read(&self, offset: usize, into: &mut [u8]) -> Result<()> {
-        let (head, words, tail) = self.cells(offset, into.len())?;
-        let (first, rest) = into.split_at_mut(head.len());
-        let (middle, last) = rest.as_chunks_mut();
-        for (byte, cell) in first.iter_mut().chain(last).zip(head.iter().chain(tail)) {
-            *byte = cell.load(Relaxed);
+        let (head, words) = self.words(offset, into.len())?;
+        let load = |word: &AtomicU64| word.load(Relaxed).to_ne_bytes();
+        let (first, rest) = into.split_at_mut(head.map_or(0, |head| head.len));
+        if let Some(head) = head {
+            first.copy_from_slice(&load(head.word)[head.start..][..head.len]);
         }
+        let (middle, last) = rest.as_chunks_mut();
         for (bytes, word) in middle.iter_mut().zip(words) {
-            *bytes = word.load(Relaxed).to_ne_bytes();
+            *bytes = load(word);
+        }
+        if let Some(word) = words.get(middle.len()) {
+            last.copy_from_slice(&load(word)[..last.len()]);
         }
         Ok(())
     }
 
     /// Copies bytes in, starting at `offset`.
     pub fn write(&self, offset: usize, from: &[u8]) -> Result<()> {
-        let (head, words, tail) = self.cells(offset, from.len())?;
-        let (first, rest) = from.split_at(head.len());
-        let (middle, last) = rest.as_chunks();
-        for (byte, cell) in first.iter().chain(last).zip(head.iter().chain(tail)) {
-            cell.store(*byte, Relaxed);
+        let (head, words) = self.words(offset, from.len())?;
+        let (first, rest) = from.split_at(head.map_or(0, |head| head.len));
+        if let Some(head) = head {
+            write_part(head.word, head.start, first);
         }
+        let (middle, last) = rest.as_chunks();
         for (bytes, word) in middle.iter().zip(words) {
             word.store(u64::from_ne_bytes(*bytes), Relaxed);
+        }
+        if let Some(word) = words.get(middle.len()) {
+            write_part(word, 0, last);
         }
         Ok(())
     }
 
     /// The four bytes at `offset`, which must be a multiple of four.
     pub fn atomic_u32(&self, offset: usize) -> Result<&AtomicU32> {
-        let start = self.locate(offset, 4, 4)?;
-        // SAFETY: the place is aligned and stays mapped as long as `self`.
-        Ok(unsafe { AtomicU32::from_ptr(start.cast()) })
+        self.check_range(offset, 4, 4)?;
+        // SAFETY: the place is aligned, stays mapped as long as `self`, and is only ever accessed
+        // with this size.
+        Ok(unsafe { AtomicU32::from_ptr(self.mapping_for_u32.as_ptr().add(offset).cast()) })
     }
 
     /// The eight bytes at `offset`, which must be a multiple of eight.
     pub fn atomic_u64(&self, offset: usize) -> Result<&AtomicU64> {
-        let start = self.locate(offset, 8, 8)?;
-        // SAFETY: as in `atomic_u32`.
-        Ok(unsafe { AtomicU64::from_ptr(start.cast()) })
+        self.check_range(offset, WORD, WORD)?;
+        Ok(&self.all_words()[offset / WORD])
     }
 
     /// All the bytes.
@@ -180,14 +195,28 @@ impl Arena {
         unsafe { std::slice::from_raw_parts_mut(self.as_ptr(), self.len()) }
     }
 
-    /// A range as atomics: single bytes at its ends, and whole words between.
-    fn cells(&self, offset: usize, len: usize) -> Result<(&[AtomicU8], &[AtomicU64], &[AtomicU8])> {
-        let start = self.locate(offset, len, 1)?;
-        // SAFETY: the range stays mapped as long as `self`, and any bytes are valid atomics.
-        Ok(unsafe { std::slice::from_raw_parts(start.cast::<AtomicU8>(), len).align_to() })
+    /// The last word may reach past the arena's end, but not past its last page.
+    fn all_words(&self) -> &[AtomicU64] {
+        // SAFETY: whole pages stay mapped as long as `self`, and any bytes are valid atomics.
+        unsafe { std::slice::from_raw_parts(self.as_ptr().cast(), self.len().div_ceil(WORD)) }
     }
 
-    fn locate(&self, offset: usize, len: usize, align: usize) -> Result<*mut u8> {
+    /// The words of a range: the one in whose middle it starts, if any, and the others.
+    fn words(&self, offset: usize, len: usize) -> Result<(Option<Head<'_>>, &[AtomicU64])> {
+        self.check_range(offset, len, 1)?;
+        let (all, start) = (self.all_words(), offset % WORD);
+        let head = (start > 0).then(|| Head {
+            word: &all[offset / WORD],
+            start,
+            len: len.min(WORD - start),
+        });
+        Ok((
+            head,
+            &all[offset.div_ceil(WORD)..(offset + len).div_ceil(WORD)],
+        ))
+    }
+
+    fn check_range(&self, offset: usize, len: usize, align: usize) -> Result<()> {
         let (name, size) = (&self.name, self.len());
         if offset > size || len > size - offset {
             bail!(
@@ -201,6 +230,29 @@ impl Arena {
                 "an atomic of {len} bytes cannot lie at offset {offset}, which is no multiple of {align}"
             );
         }
-        Ok(self.as_ptr().wrapping_add(offset))
+        Ok(())
+    }
+}
+
+const WORD: usize = size_of::<u64>();
+
+/// The bytes of a range that come before its first word boundary.
+#[derive(Clone, Copy)]
+struct Head<'a> {
+    word: &'a AtomicU64,
+    start: usize,
+    len: usize,
+}
+
+/// Replaces some bytes of a word, and loses no concurrent write to the others.
+fn write_part(word: &AtomicU64, start: usize, part: &[u8]) {
+    let mut seen = word.load(Relaxed);
+    loop {
+        let mut bytes = seen.to_ne_bytes();
+        bytes[start..][..part.len()].copy_from_slice(part);
+        match word.compare_exchange_weak(seen, u64::from_ne_bytes(bytes), Relaxed, Relaxed) {
+            Ok(_) => return,
+            Err(now) => seen = now,
+        }
     }
 }

@@ -134,6 +134,19 @@ fn a_segment_large_enough_for_huge_pages_starts_as_zeros_and_is_shared_to_its_la
     }
 }
 
+#[test]
+fn a_discard_counts_only_the_whole_pages_that_the_kernel_freed() {
+    let page = page_size();
+    let segment = Segment::create_anonymous(4 * page).unwrap();
+    segment.reserve().unwrap();
+    let mapping = segment.map().unwrap();
+    // SAFETY: nothing uses the segment.
+    let discard = |range| unsafe { mapping.discard(range) };
+    assert_eq!(discard(1..page + 1), 0);
+    let expected = if cfg!(target_os = "macos") { 0 } else { 2 };
+    assert_eq!(discard(1..3 * page + 1), expected * page);
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn a_peer_cannot_shorten_a_memfd() {

@@ -1,21 +1,18 @@
 //! The lane's link: a Unix socket that never blocks and never raises SIGPIPE.
 
+use super::socket::{MAX_HANDLES, calls, connect_to, receive_with_rights, socket};
 use super::socket_path::SocketPath;
 use super::{Exposed, Handle, Peer, Source, failure, own_uid};
 use crate::error::{Result, bail, error};
 use crate::os::{Received, names};
 use nix::errno::Errno;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::socket::{
-    self as net, AddressFamily, Backlog, ControlMessage, MsgFlags, SockType, UnixAddr, sockopt,
-};
+use nix::poll::{PollFd, poll};
+use nix::sys::socket::{self as net, Backlog, ControlMessage, MsgFlags, UnixAddr};
 use std::collections::VecDeque;
 use std::io::IoSlice;
-use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::path::PathBuf;
-
-/// The most descriptors that one message carries.
-const MAX_HANDLES: usize = 4;
+use std::time::Duration;
 
 /// The socket address of a channel, and its path if it has one.
 fn address_of(name: &str) -> Result<(UnixAddr, Option<PathBuf>)> {
@@ -38,65 +35,6 @@ fn address_of(name: &str) -> Result<(UnixAddr, Option<PathBuf>)> {
         )
     })?;
     Ok((address, Some(path)))
-}
-
-#[cfg(target_os = "linux")]
-mod calls {
-    use super::*;
-    use nix::sys::socket::SockFlag;
-
-    const FLAGS: SockFlag = SockFlag::SOCK_CLOEXEC.union(SockFlag::SOCK_NONBLOCK);
-    pub(super) const RECEIVE: libc::c_int = libc::MSG_CMSG_CLOEXEC;
-    pub(super) const HANG_UP: PollFlags = PollFlags::from_bits_retain(libc::POLLRDHUP);
-
-    pub(super) fn socket() -> nix::Result<OwnedFd> {
-        net::socket(AddressFamily::Unix, SockType::Stream, FLAGS, None)
-    }
-
-    pub(super) fn accept(listener: &Handle) -> nix::Result<OwnedFd> {
-        net::accept4(listener, FLAGS)
-    }
-
-    pub(super) fn credentials(socket: &Handle) -> nix::Result<(u32, i32)> {
-        net::getsockopt(socket, sockopt::PeerCredentials).map(|peer| (peer.uid(), peer.pid()))
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod calls {
-    use super::*;
-    use nix::fcntl::{FcntlArg, FdFlag, OFlag, fcntl};
-
-    pub(super) const RECEIVE: libc::c_int = 0;
-    pub(super) const HANG_UP: PollFlags = PollFlags::POLLHUP;
-
-    fn configured(fd: OwnedFd) -> nix::Result<OwnedFd> {
-        fcntl(&fd, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC))?;
-        fcntl(&fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
-        Ok(fd)
-    }
-
-    pub(super) fn socket() -> nix::Result<OwnedFd> {
-        let flags = net::SockFlag::empty();
-        net::socket(AddressFamily::Unix, SockType::Stream, flags, None).and_then(configured)
-    }
-
-    pub(super) fn accept(listener: &Handle) -> nix::Result<OwnedFd> {
-        net::accept(listener).and_then(configured)
-    }
-
-    pub(super) fn credentials(socket: &Handle) -> nix::Result<(u32, i32)> {
-        let uid = net::getsockopt(socket, sockopt::LocalPeerCred)?.uid();
-        Ok((uid, net::getsockopt(socket, sockopt::LocalPeerPid)?))
-    }
-}
-
-pub(super) fn socket() -> nix::Result<Handle> {
-    Handle::open(calls::socket)
-}
-
-pub(super) fn connect_to(socket: &Handle, address: &UnixAddr) -> nix::Result<()> {
-    net::connect(socket.as_fd().as_raw_fd(), address)
 }
 
 /// The listening end of a channel.
@@ -234,7 +172,9 @@ impl Link {
     /// Blocks until the connection has ended, and reads nothing.
     pub(crate) fn wait_for_end(&self) {
         let mut entry = [PollFd::new(self.socket.as_fd(), calls::HANG_UP)];
-        while poll(&mut entry, PollTimeout::NONE).is_err() {}
+        while !poll(&mut entry, calls::HANG_UP_TIMEOUT).is_ok_and(|ready| ready > 0) {
+            std::thread::sleep(Duration::from_millis(50));
+        }
     }
 
     pub(crate) fn source(&self) -> Source<'_> {
@@ -244,42 +184,4 @@ impl Link {
     pub(crate) fn expose(&self) -> Exposed<'_> {
         self.socket.expose()
     }
-}
-
-/// Returns the bytes read and whether descriptors were dropped. nix's `recvmsg` would leak those
-/// that did arrive in that case.
-fn receive_with_rights(
-    socket: &Handle,
-    bytes: &mut [u8],
-    fds: &mut Vec<OwnedFd>,
-) -> nix::Result<(usize, bool)> {
-    let mut control = [0_u64; 2 + MAX_HANDLES / 2];
-    let mut buffer = libc::iovec {
-        iov_base: bytes.as_mut_ptr().cast(),
-        iov_len: bytes.len(),
-    };
-    // SAFETY: all zeros is an empty message header.
-    let mut message: libc::msghdr = unsafe { std::mem::zeroed() };
-    message.msg_iov = &raw mut buffer;
-    message.msg_iovlen = 1;
-    message.msg_control = control.as_mut_ptr().cast();
-    message.msg_controllen = size_of_val(&control) as _;
-    let (fd, flags) = (
-        socket.as_fd().as_raw_fd(),
-        libc::MSG_DONTWAIT | calls::RECEIVE,
-    );
-    // SAFETY: the header points at buffers that outlive the call.
-    let len = Errno::result(unsafe { libc::recvmsg(fd, &raw mut message, flags) })?;
-    // SAFETY: the kernel wrote a well-formed control message, and its descriptors are new and ours.
-    unsafe {
-        let header = libc::CMSG_FIRSTHDR(&raw const message);
-        if !header.is_null() && (*header).cmsg_type == libc::SCM_RIGHTS {
-            let data = libc::CMSG_DATA(header).cast::<RawFd>();
-            let data_len = (*header).cmsg_len as usize - libc::CMSG_LEN(0) as usize;
-            for index in 0..(data_len / size_of::<RawFd>()).min(MAX_HANDLES) {
-                fds.push(OwnedFd::from_raw_fd(data.add(index).read_unaligned()));
-            }
-        }
-    }
-    Ok((len as usize, message.msg_flags & libc::MSG_CTRUNC != 0))
 }

@@ -1,24 +1,12 @@
 //! Shared mappings.
 
-use super::{Handle, Origin, failure};
+use super::page::{huge_page_for, page_size};
+use super::{Handle, Origin, failure, fork};
 use crate::error::{Result, bail};
 use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
-
-pub(crate) fn page_size() -> usize {
-    // SAFETY: sysconf only reads a setting.
-    usize::try_from(unsafe { libc::sysconf(libc::_SC_PAGESIZE) }).unwrap_or(4096)
-}
-
-/// The size of a huge page, if a segment of `len` bytes should lie in them. They make reserving it
-/// ten times cheaper, and mapping it again or freeing it nearly free.
-pub(super) fn huge_page_for(len: usize) -> Option<usize> {
-    // What one page table of eight-byte entries maps.
-    let huge = page_size() * (page_size() / 8);
-    (cfg!(target_os = "linux") && len >= 2 * huge).then_some(huge)
-}
 
 /// Takes `len` bytes of address space that start on a huge page, if they should and can.
 fn aligned_place(len: usize) -> Option<NonNull<libc::c_void>> {
@@ -44,6 +32,7 @@ pub(crate) struct Mapping {
     start: NonNull<u8>,
     len: usize,
     origin: Origin,
+    is_private_in_forks: bool,
 }
 
 // SAFETY: a mapping belongs to the process, and this type only hands out its address.
@@ -73,7 +62,17 @@ impl Mapping {
             start: start.cast(),
             len,
             origin: handle.origin(),
+            is_private_in_forks: false,
         })
+    }
+
+    /// `handle` must be the one that was mapped.
+    pub(super) fn private_in_forks(mut self, handle: &Handle) -> Result<Self> {
+        // SAFETY: this is the mapping of that file, and the destructor takes it off the list.
+        unsafe { fork::add_private_mapping(handle, self.as_ptr(), self.len) }
+            .map_err(|errno| failure(format_args!("map {} bytes", self.len), errno))?;
+        self.is_private_in_forks = true;
+        Ok(self)
     }
 
     #[inline]
@@ -97,7 +96,7 @@ impl Mapping {
         }
     }
 
-    /// Keeps the mapping in forked children, from which a driver that pins it may withhold it.
+    /// Keeps the mapping in forked children. A driver that pins memory may have switched that off.
     pub(crate) fn keep_in_forks(&self) {
         // SAFETY: this is the state in which the mapping was made.
         #[cfg(target_os = "linux")]
@@ -115,19 +114,25 @@ impl Mapping {
         unsafe { self.advise(range, MADV_COLLAPSE) }
     }
 
-    /// Frees the whole pages inside `range`, also for forked children that still map them.
-    /// Unlike truncation this cannot make another process fault.
+    /// Frees the whole pages inside `range`, also for forked children that still map them. Unlike
+    /// truncation this cannot make another process fault.
+    ///
+    /// Returns the bytes freed. That is zero where the kernel refuses, as gVisor and macOS do; the
+    /// pages then stay until the segment's last mapping and descriptor are gone.
     ///
     /// # Safety
     /// Nothing may be using those bytes: they turn to zeros.
-    pub(crate) unsafe fn discard(&self, _range: Range<usize>) {
+    pub(crate) unsafe fn discard(&self, _range: Range<usize>) -> usize {
         #[cfg(target_os = "linux")]
         {
             let page = page_size();
             let pages = _range.start.next_multiple_of(page).._range.end - _range.end % page;
             // SAFETY: the caller vouches that the bytes are unused.
-            unsafe { self.advise(pages, libc::MADV_REMOVE) };
+            if unsafe { self.advise(pages.clone(), libc::MADV_REMOVE) } {
+                return pages.len();
+            }
         }
+        0
     }
 
     /// # Safety
@@ -145,6 +150,9 @@ impl Mapping {
 impl Drop for Mapping {
     fn drop(&mut self) {
         if self.origin.is_here() {
+            if self.is_private_in_forks {
+                fork::remove_private_mapping(self.as_ptr());
+            }
             // SAFETY: every view of the mapping keeps it alive, so none is left.
             let _ = unsafe { munmap(self.start.cast(), self.len) };
         }

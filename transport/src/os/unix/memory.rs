@@ -1,12 +1,12 @@
 //! How much memory the machine, the cgroup and `/dev/shm` can still supply.
 
-use super::name_lock::{CAN_LIST_NAMES, DIRECTORY};
+use super::shm::{DIRECTORY, OBJECTS_ARE_FILES};
 use std::fs::read_to_string;
 use std::path::Path;
 
 /// Whether `bytes` more would leave `/dev/shm` at least half free for other programs.
 pub(crate) fn shm_has_room(bytes: usize) -> bool {
-    !CAN_LIST_NAMES
+    !OBJECTS_ARE_FILES
         || nix::sys::statvfs::statvfs(DIRECTORY).is_ok_and(|fs| {
             let in_bytes = |blocks| u128::from(blocks) * u128::from(fs.fragment_size());
             let (total, free) = (in_bytes(fs.blocks()), in_bytes(fs.blocks_available()));

@@ -1,25 +1,44 @@
 //! The Unix back end: tuned for Linux, with plain POSIX for the rest.
+//!
+//! Each group of modules below uses only the groups above it.
+
+mod flock;
+#[cfg(target_os = "linux")]
+mod memfd;
+mod page;
 
 mod fork;
+
 mod handle;
-mod link;
+
 mod mapping;
+mod shm;
+mod socket;
+mod wake;
+
 mod memory;
 mod name_lock;
 pub mod process;
-mod segment;
+
+#[cfg(target_os = "linux")]
+mod reserve;
 mod socket_path;
-mod wake;
+
+mod link;
+mod sweep;
+
+mod segment;
 
 pub(crate) use fork::{ForkMark, Origin, UserHold, process_token};
-
 pub(crate) use handle::{Exposed, Handle, impl_pollable};
 pub(crate) use link::{Link, Listener};
-pub(crate) use mapping::{Mapping, page_size};
+pub(crate) use mapping::Mapping;
 pub(crate) use memory::{available_memory, shm_has_room};
-pub(crate) use name_lock::{NameLock, sweep};
+pub(crate) use name_lock::NameLock;
+pub(crate) use page::page_size;
 pub(crate) use process::{Peer, spawn_quiet};
 pub(crate) use segment::Segment;
+pub(crate) use sweep::sweep;
 pub(crate) use wake::{Bell, BellSet, Source, wait_any};
 
 use crate::error::{Error, ErrorKind, error};

@@ -1,186 +1,140 @@
-//! Names in `/dev/shm`, and the sweep of those whose creator is gone.
+//! Names that their creator keeps alive, and that the sweep can remove after a kill.
 //!
-//! Whatever we name has an entry from [`names::fresh`] that its creator keeps locked. A user's own
-//! name is a hard link to that entry, which proves it ours without a header in the data. A socket
-//! path is noted inside an entry of its own.
+//! Whatever we name has an entry: a file with a name from [`names::fresh`], which its creator keeps
+//! locked. On Linux a shared-memory object is its own entry, and a user's name for it is a hard
+//! link, which proves it ours without a header in the data. Any other name is written inside an
+//! entry of its own, called a note.
 
-use super::segment::open_by_name;
-use super::{Handle, Origin, failure, own_uid, socket_path};
-use crate::error::{ErrorKind, Result, bail};
+use super::flock::try_lock;
+use super::shm::{self, CREATE, DIRECTORY, OBJECTS_ARE_FILES};
+use super::{Handle, failure};
+use crate::error::{Error, Result, bail};
 use crate::os::names;
 use nix::fcntl::OFlag;
 use nix::sys::stat::fstat;
-use std::ffi::OsStr;
-use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::Path;
 
-/// Only Linux shows its shared-memory objects as files.
-pub(super) const CAN_LIST_NAMES: bool = cfg!(target_os = "linux");
-pub(super) const OPEN_FLAGS: OFlag = if CAN_LIST_NAMES {
-    OFlag::O_NONBLOCK
-} else {
-    OFlag::empty()
-};
-pub(super) const DIRECTORY: &str = "/dev/shm";
-/// Ends the name of an entry that notes a socket path.
-const SOCKET_NOTE: &str = ".sock";
+/// Ends the name of a note that holds a socket's path.
+pub(super) const SOCKET_NOTE: &str = ".sock";
+/// Ends the name of a note that holds a shared-memory object's name.
+pub(super) const OBJECT_NOTE: &str = ".shm";
 
 /// Keeps a name alive, and removes it when dropped.
 #[derive(Debug)]
 pub(crate) struct NameLock {
-    name: String,
-    alias: Option<String>,
-    lock: Option<Handle>,
-    origin: Origin,
+    entry: String,
+    locked: Handle,
+    object: Option<ObjectName>,
+}
+
+/// The name of a shared-memory object, where that is not the entry's name.
+#[derive(Debug)]
+enum ObjectName {
+    Linked(String),
+    Noted(String),
 }
 
 impl NameLock {
-    /// Creates an empty object under a fresh name.
-    pub(super) fn create() -> Result<Self> {
-        Self::create_with_suffix("")
+    /// Creates and opens an empty object under a fresh name.
+    pub(super) fn create_fresh() -> Result<(Handle, Self)> {
+        if !OBJECTS_ARE_FILES {
+            return Self::create_noted(&names::fresh()?);
+        }
+        let lock = Self::create_entry("")?;
+        // The object is opened again, since a mapping of the locked descriptor would keep the lock.
+        Ok((shm::open_object(&lock.entry, OFlag::O_RDWR)?, lock))
     }
 
-    fn create_with_suffix(suffix: &str) -> Result<Self> {
-        // A sweep may take the name between its creation and its lock; then another is tried.
+    /// Creates and opens an empty object under `name`, on a system where it cannot be an entry.
+    pub(super) fn create_noted(name: &str) -> Result<(Handle, Self)> {
+        // The note comes first, so that no kill leaves the object unmarked. It must therefore not
+        // be written for a name that is somebody else's.
+        if shm::open_object(name, OFlag::O_RDONLY).is_ok() {
+            bail!(AlreadyExists, "the name {name:?} is in use");
+        }
+        let mut lock = Self::create_note(OBJECT_NOTE, name.as_bytes())?;
+        let object = shm::open_object(name, CREATE)?;
+        lock.object = Some(ObjectName::Noted(name.to_owned()));
+        Ok((object, lock))
+    }
+
+    /// Lets the sweep find a socket's path after a kill.
+    pub(super) fn note_socket(path: &Path) -> Option<Self> {
+        Self::create_note(SOCKET_NOTE, path.as_os_str().as_bytes()).ok()
+    }
+
+    fn create_note(suffix: &str, text: &[u8]) -> Result<Self> {
+        let note = Self::create_entry(suffix)?;
+        nix::unistd::write(&note.locked, text)
+            .map_err(|errno| failure(format_args!("write a note in {DIRECTORY}"), errno))?;
+        Ok(note)
+    }
+
+    fn create_entry(suffix: &str) -> Result<Self> {
+        // A sweep may remove the entry between its creation and its lock; then another is tried.
         for _ in 0..100 {
-            let name = names::fresh()? + suffix;
-            let handle = open_by_name(&name, OFlag::O_RDWR | OFlag::O_CREAT | OFlag::O_EXCL)?;
-            let kept = !CAN_LIST_NAMES
-                || try_lock(&handle) && fstat(&handle).is_ok_and(|status| status.st_nlink > 0);
-            let mut created = Self::unlocked(&name);
-            created.lock = Some(handle);
-            if kept {
+            let entry = names::fresh()? + suffix;
+            let created = Self {
+                locked: shm::open_file(&entry, CREATE)?,
+                entry,
+                object: None,
+            };
+            if lock_entry(&created.locked) {
                 return Ok(created);
             }
         }
         bail!(Io, "cannot lock a new name in {DIRECTORY}")
     }
 
-    pub(super) fn unlocked(name: &str) -> Self {
-        Self {
-            name: name.to_owned(),
-            alias: None,
-            lock: None,
-            origin: Origin::here(),
-        }
-    }
-
-    /// Lets the sweep find a socket path after a kill.
-    pub(super) fn note_socket(path: &Path) -> Option<Self> {
-        let note = Self::create_with_suffix(SOCKET_NOTE).ok()?;
-        nix::unistd::write(note.lock.as_ref()?, path.as_os_str().as_bytes()).ok()?;
-        Some(note)
-    }
-
-    /// Gives the object the user's name too.
-    pub(super) fn add_alias(&mut self, alias: &str) -> Result<()> {
-        // Another process may be sweeping the stale holder of this name right now.
-        for _ in 0..20 {
-            match std::fs::hard_link(path_of(&self.name), path_of(alias)) {
-                Ok(()) => {
-                    self.alias = Some(alias.to_owned());
-                    return Ok(());
-                }
-                Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => {
-                    if sweep()?.is_empty() {
-                        std::thread::sleep(Duration::from_millis(1));
-                    }
-                }
-                Err(error) => return Err(crate::Error::from(error).context(alias)),
+    /// Gives an object that is its own entry the user's name too. False if the name is taken.
+    pub(super) fn try_link(&mut self, name: &str) -> Result<bool> {
+        match std::fs::hard_link(shm::path_of(&self.entry), shm::path_of(name)) {
+            Ok(()) => {
+                self.object = Some(ObjectName::Linked(name.to_owned()));
+                Ok(true)
             }
+            Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
+            Err(error) => Err(Error::from(error).context(name)),
         }
-        bail!(AlreadyExists, "the name {alias:?} is in use")
     }
 
+    /// The name under which another process opens the object.
     pub(crate) fn name(&self) -> &str {
-        &self.name
+        match &self.object {
+            Some(ObjectName::Linked(name) | ObjectName::Noted(name)) => name,
+            None => &self.entry,
+        }
     }
 }
 
 impl Drop for NameLock {
     fn drop(&mut self) {
-        if !self.origin.is_here() {
+        if !self.locked.origin().is_here() {
             return;
         }
-        // Another library may have removed the alias, and the name may be someone else's by now.
-        if let (Some(alias), Some(lock)) = (&self.alias, &self.lock)
-            && is_same_file(lock, alias)
-        {
-            unlink(alias);
+        match &self.object {
+            // Another library may have removed the link, and the name may be someone else's by now.
+            Some(ObjectName::Linked(name)) if !shm::is_same_file(&self.locked, name) => {}
+            Some(_) => _ = shm::unlink_object(self.name()),
+            None => {}
         }
-        unlink(&self.name);
+        shm::unlink_file(&self.entry);
     }
 }
 
-fn path_of(name: &str) -> PathBuf {
-    Path::new(DIRECTORY).join(name)
+/// Locks an entry. False if another process has it locked, or has removed it since it was opened.
+pub(super) fn lock_entry(entry: &Handle) -> bool {
+    try_lock(entry) && fstat(entry).is_ok_and(|status| status.st_nlink > 0)
 }
 
-pub(super) fn unlink(name: &str) -> bool {
-    nix::sys::mman::shm_unlink(format!("/{name}").as_str()).is_ok()
-}
-
-/// Takes the kernel's lock on a file unless another descriptor has it. Closing releases it.
-pub(super) fn try_lock(handle: &Handle) -> bool {
-    // SAFETY: the descriptor is open. nix's wrapper would unlock on drop, even in a forked child.
-    unsafe { libc::flock(handle.as_fd().as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) == 0 }
-}
-
-fn is_same_file(handle: &Handle, name: &str) -> bool {
-    let named = std::fs::symlink_metadata(path_of(name));
-    fstat(handle).is_ok_and(|open| named.is_ok_and(|named| named.ino() == open.st_ino))
-}
-
-fn list_names() -> Result<Vec<String>> {
-    match std::fs::read_dir(DIRECTORY) {
-        Ok(entries) => Ok(entries
-            .filter_map(|entry| entry.ok()?.file_name().into_string().ok())
-            .collect()),
-        Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
-        Err(error) => {
-            let errno = nix::errno::Errno::from_raw(error.raw_os_error().unwrap_or(libc::EIO));
-            Err(failure(format_args!("list {DIRECTORY}"), errno))
-        }
+#[cfg(test)]
+impl NameLock {
+    /// Leaves what a kill of the creator would.
+    pub(super) fn abandon(self) {
+        use std::os::fd::{AsFd, AsRawFd};
+        // SAFETY: the descriptor is open.
+        unsafe { libc::flock(self.locked.as_fd().as_raw_fd(), libc::LOCK_UN) };
+        std::mem::forget(self);
     }
-}
-
-/// Removes this user's names that no living process holds, and returns them.
-pub(crate) fn sweep() -> Result<Vec<String>> {
-    let mut removed = Vec::new();
-    for name in list_names()? {
-        let note = name.strip_suffix(SOCKET_NOTE);
-        if !names::is_fresh(note.unwrap_or(&name)) {
-            continue;
-        }
-        let handle = match open_by_name(&name, OFlag::O_RDONLY) {
-            Ok(handle) => handle,
-            Err(error) if error.kind() == ErrorKind::ResourceLimit => return Err(error),
-            Err(_) => continue,
-        };
-        let Ok(status) = fstat(&handle) else { continue };
-        if status.st_uid != own_uid() || !try_lock(&handle) {
-            continue;
-        }
-        if note.is_some() {
-            let mut path = [0; libc::PATH_MAX as usize];
-            let len = nix::unistd::read(&handle, &mut path).unwrap_or(0);
-            let path = Path::new(OsStr::from_bytes(&path[..len]));
-            if socket_path::remove_if_stale(path) {
-                removed.push(path.display().to_string());
-            }
-        }
-        // The alias goes first, since without our entry nothing would mark it as ours.
-        if fstat(&handle).is_ok_and(|status| status.st_nlink > 1) {
-            let mut aliases = list_names()?;
-            aliases.retain(|other| *other != name && is_same_file(&handle, other) && unlink(other));
-            removed.append(&mut aliases);
-        }
-        if unlink(&name) {
-            removed.push(name);
-        }
-    }
-    Ok(removed)
 }

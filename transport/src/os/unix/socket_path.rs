@@ -1,7 +1,7 @@
 //! Channels whose name is a path in the file system.
 
-use super::link::{connect_to, socket};
-use super::name_lock::try_lock;
+use super::flock::try_lock;
+use super::socket::{connect_to, socket};
 use super::{Handle, NameLock, Origin, own_uid};
 use nix::errno::Errno;
 use nix::fcntl::OFlag;

@@ -94,22 +94,26 @@ impl Mapping {
     pub(crate) fn keep_in_forks(&self) {}
 
     /// Lets the system take the whole pages inside `range` without saving them. They count against
-    /// the commit limit until the section's last view is gone.
+    /// the commit limit until the section's last view is gone. Returns the bytes given up.
     ///
     /// # Safety
     /// Nothing may be using those bytes: their values are lost.
-    pub(crate) unsafe fn discard(&self, range: Range<usize>) {
+    pub(crate) unsafe fn discard(&self, range: Range<usize>) -> usize {
         let page = page_size();
         let pages = range.start.next_multiple_of(page)..range.end - range.end % page;
-        if !pages.is_empty() && pages.end <= self.len {
-            // SAFETY: the pages lie inside this mapping, and the caller vouches that they are unused.
-            unsafe {
-                let start = self.start.add(pages.start).cast();
-                VirtualAlloc(start, pages.len(), MEM_RESET, PAGE_READWRITE);
-                // Unlocking what is not locked takes it out of the working set.
-                VirtualUnlock(start, pages.len());
-            }
+        if pages.is_empty() || pages.end > self.len {
+            return 0;
         }
+        // SAFETY: the pages lie inside this mapping, and the caller vouches that they are unused.
+        unsafe {
+            let start = self.start.add(pages.start).cast();
+            if VirtualAlloc(start, pages.len(), MEM_RESET, PAGE_READWRITE).is_null() {
+                return 0;
+            }
+            // Unlocking pages that are not locked takes them out of the working set.
+            VirtualUnlock(start, pages.len());
+        }
+        pages.len()
     }
 }
 

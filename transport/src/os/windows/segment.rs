@@ -143,6 +143,11 @@ impl Segment {
     pub(crate) fn map(&self) -> Result<Mapping> {
         Mapping::new(&self.handle, self.len)
     }
+
+    /// Windows has no forks, so any mapping will do.
+    pub(crate) fn map_private_in_forks(&self) -> Result<Mapping> {
+        self.map()
+    }
 }
 
 fn note_name(name: &str) -> String {

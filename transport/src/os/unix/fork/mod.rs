@@ -1,32 +1,35 @@
 //! Keeps a fork from changing anything.
 //!
 //! The child closes our descriptors, so that it keeps no lane or name alive, and every inherited
-//! handle turns inert. The parent learns, through a pipe, for how long each child may still read
-//! the blocks that user code held.
+//! handle turns inert. Its mappings of received blocks turn copy-on-write. The parent watches each
+//! child, to learn for how long it may still read the blocks that user code held.
+
+mod child_watch;
+mod private_view;
 
 use crate::error::{Result, bail};
 use crate::os::names;
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use child_watch::{ChildToken, ChildWatch};
+use private_view::PrivateView;
 use std::cell::Cell;
 use std::collections::BTreeMap;
-use std::io::{PipeReader, PipeWriter};
 use std::mem::ManuallyDrop;
 use std::os::fd::{AsFd, RawFd};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
 
 /// How many forks lie between the first process and this one.
 static DEPTH: AtomicU64 = AtomicU64::new(0);
-/// How many times this process has forked.
-static FORKS: AtomicU64 = AtomicU64::new(0);
-static USER_HOLDS: AtomicUsize = AtomicUsize::new(0);
+/// Advances before and after each fork, so it is odd while one is under way.
+static FORK_CLOCK: AtomicU64 = AtomicU64::new(0);
 static TOKEN: AtomicU64 = AtomicU64::new(0);
 
 /// Held across every fork, so that a child never meets it locked or half changed.
 static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
     descriptors: BTreeMap::new(),
+    private_views: BTreeMap::new(),
     children: Vec::new(),
-    child_end: None,
+    child_token: None,
 });
 
 thread_local! {
@@ -37,61 +40,88 @@ thread_local! {
 pub(super) struct Registry {
     /// Our open descriptors, and whether user code knows the number.
     pub(super) descriptors: BTreeMap<RawFd, bool>,
+    /// For each mapping of received blocks, by its address, what replaces it in a child.
+    private_views: BTreeMap<usize, PrivateView>,
     children: Vec<Child>,
-    child_end: Option<PipeWriter>,
+    /// Present during a fork.
+    child_token: Option<ChildToken>,
 }
 
-/// A child that was forked while user code held blocks.
+/// A child that has inherited mappings of received blocks.
 struct Child {
-    fork: u64,
-    /// Reaches its end when the child exits or execs. With no pipe the child counts as alive for good.
-    pipe: Option<PipeReader>,
-}
-
-impl Child {
-    fn is_alive(&self) -> bool {
-        self.pipe.as_ref().is_none_or(|pipe| {
-            let mut entry = [PollFd::new(pipe.as_fd(), PollFlags::POLLIN)];
-            let _ = poll(&mut entry, PollTimeout::ZERO);
-            !entry[0]
-                .revents()
-                .is_some_and(|events| events.contains(PollFlags::POLLHUP))
-        })
-    }
+    /// The fork clock during its fork.
+    forked_at: u64,
+    watch: ChildWatch,
 }
 
 pub(super) fn registry() -> MutexGuard<'static, Registry> {
-    REGISTRY.lock().unwrap_or_else(PoisonError::into_inner)
+    crate::lock(&REGISTRY)
+}
+
+/// Makes a mapping copy-on-write in every child that is forked from now on.
+///
+/// # Safety
+/// `start` must map the first `len` bytes of `file` until [`remove_private_mapping`].
+pub(super) unsafe fn add_private_mapping(
+    file: impl AsFd,
+    start: *mut u8,
+    len: usize,
+) -> nix::Result<()> {
+    // Under the lock, or a child could inherit a view that it does not know of.
+    let mut registry = registry();
+    let view = PrivateView::new(file, start, len)?;
+    registry.private_views.insert(start.addr(), view);
+    Ok(())
+}
+
+pub(super) fn remove_private_mapping(start: *mut u8) {
+    let mut registry = registry();
+    registry.private_views.remove(&start.addr());
+    if registry.private_views.is_empty() {
+        // No block is left that a child could keep from being reused.
+        registry.children.clear();
+    }
 }
 
 extern "C" fn before_fork() {
     let mut registry = registry();
-    let fork = FORKS.fetch_add(1, Ordering::SeqCst) + 1;
-    registry.children.retain(Child::is_alive);
-    if USER_HOLDS.load(Ordering::SeqCst) > 0 {
-        let (pipe, child_end) = std::io::pipe().ok().unzip();
-        registry.children.push(Child { fork, pipe });
-        registry.child_end = child_end;
+    let forked_at = FORK_CLOCK.fetch_add(1, Ordering::SeqCst) + 1;
+    registry.children.retain(|child| child.watch.is_alive());
+    // Whether or not a block is held now: another thread may receive one before the fork happens.
+    if !registry.private_views.is_empty() {
+        let (watch, token) = ChildWatch::new();
+        registry.children.push(Child { forked_at, watch });
+        registry.child_token = token;
     }
     FORKING.set(Some(ManuallyDrop::new(registry)));
 }
 
+/// Ends a fork on either side, and takes over the lock from [`before_fork`].
+fn after_fork() -> Option<MutexGuard<'static, Registry>> {
+    let registry = FORKING.take().map(ManuallyDrop::into_inner)?;
+    FORK_CLOCK.fetch_add(1, Ordering::SeqCst);
+    Some(registry)
+}
+
 extern "C" fn in_parent() {
-    if let Some(mut registry) = FORKING.take().map(ManuallyDrop::into_inner) {
-        registry.child_end = None;
+    if let Some(mut registry) = after_fork() {
+        registry.child_token = None;
     }
 }
 
 extern "C" fn in_child() {
     DEPTH.fetch_add(1, Ordering::Relaxed);
-    USER_HOLDS.store(0, Ordering::Relaxed);
     TOKEN.store(0, Ordering::Relaxed);
-    let Some(mut registry) = FORKING.take().map(ManuallyDrop::into_inner) else {
+    let Some(mut registry) = after_fork() else {
         return;
     };
-    std::mem::forget(registry.child_end.take());
+    std::mem::forget(registry.child_token.take());
     registry.children.clear();
-    // Freeing is not safe here under every allocator, so the old map is leaked.
+    // Freeing is not safe here under every allocator, so the old maps are leaked.
+    for view in ManuallyDrop::new(std::mem::take(&mut registry.private_views)).values() {
+        // SAFETY: the view was listed at the fork, so its mapping exists, and it is never dropped.
+        unsafe { view.install() };
+    }
     let descriptors = ManuallyDrop::new(std::mem::take(&mut registry.descriptors));
     for (&fd, &exposed) in descriptors.iter() {
         // SAFETY: the descriptor is ours, and its `Handle` is inert from here on.
@@ -149,7 +179,8 @@ pub(crate) fn process_token() -> Result<u64> {
     Ok(known.err().unwrap_or(fresh))
 }
 
-/// Says that user code can see a block, so that a child forked now can too.
+/// Says that user code can see a block, so that a child forked now can too. The block must lie in a
+/// mapping from [`Segment::map_private_in_forks`](super::Segment::map_private_in_forks).
 pub(crate) struct UserHold {
     since: u64,
 }
@@ -157,18 +188,16 @@ pub(crate) struct UserHold {
 impl UserHold {
     #[inline]
     pub(crate) fn begin() -> Self {
-        USER_HOLDS.fetch_add(1, Ordering::SeqCst);
         Self {
-            since: FORKS.load(Ordering::SeqCst),
+            since: FORK_CLOCK.load(Ordering::SeqCst),
         }
     }
 
     /// Ends the hold, and names the forks that happened during it, if any.
     #[inline]
     pub(crate) fn end(self) -> Option<ForkMark> {
-        let until = FORKS.load(Ordering::SeqCst);
-        USER_HOLDS.fetch_sub(1, Ordering::SeqCst);
-        (until != self.since).then_some(ForkMark {
+        let until = FORK_CLOCK.load(Ordering::SeqCst);
+        (until != self.since || until % 2 == 1).then_some(ForkMark {
             since: self.since,
             until,
         })
@@ -183,11 +212,13 @@ pub(crate) struct ForkMark {
 }
 
 impl ForkMark {
-    /// Whether one of them has neither exited nor called exec.
+    /// Whether one of these children has neither exited nor called exec.
     pub(crate) fn has_living_child(self) -> bool {
-        let during = |child: &Child| self.since < child.fork && child.fork <= self.until;
+        let during = |child: &Child| (self.since..=self.until).contains(&child.forked_at);
         let mut registry = registry();
-        registry.children.retain(|c| !during(c) || c.is_alive());
+        registry
+            .children
+            .retain(|c| !during(c) || c.watch.is_alive());
         registry.children.iter().any(during)
     }
 }
