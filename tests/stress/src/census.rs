@@ -48,7 +48,7 @@ impl Trend {
         ("private KiB", 1024),
         ("arena KiB", 8192),
         ("descriptors", 8),
-        ("mappings", 8),
+        ("mappings", 16),
     ];
 
     pub fn sample(&mut self, arena_bytes: usize) {

@@ -44,7 +44,10 @@ impl Pool {
             .create_segment(borrower, len)
             .map_err(|error| error.context("the receiver cannot add an arena"))?;
         Step::ArenaCreated.reached();
-        let index = self.add(Memory::Host(Arc::new(segment.map()?)), &waiting.ask);
+        let index = self.add(
+            Memory::Host(Arc::new(segment.map_private_in_forks()?)),
+            &waiting.ask,
+        );
         let entry = &mut self.entries[index];
         (entry.segment, entry.is_shm, entry.reserved) = (Some(segment), name.is_some(), false);
         entry.name = name.filter(|_| !self.borrowers[borrower].needs_descriptors);
