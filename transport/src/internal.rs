@@ -9,6 +9,22 @@
 pub use crate::arena::Heap;
 pub use crate::os::process;
 
+/// A batch in ordinary memory, for a loader that has no workers.
+pub fn heap_batch(heap: &mut Heap) -> crate::BatchMut<'_> {
+    crate::BatchMut::private(heap)
+}
+
+/// Finishes a [`heap_batch`].
+pub fn finish_heap_batch(batch: crate::BatchMut<'_>) -> crate::Result<crate::Batch> {
+    batch.into_batch()
+}
+
+/// The sender whose memory a batch uses. A [`heap_batch`] has none.
+#[inline]
+pub fn sender_of<'b>(batch: &'b mut crate::BatchMut<'_>) -> Option<&'b mut crate::Sender> {
+    batch.sender()
+}
+
 // Values and dtypes.
 
 // Tensors and devices.
@@ -16,3 +32,25 @@ pub use crate::os::process;
 // Channels and errors.
 
 pub use crate::channel::ReceiverWatch;
+
+/// Lets another thread wait for the end of a sender's lane.
+pub fn watch_receiver(sender: &crate::Sender) -> crate::Result<ReceiverWatch> {
+    sender.watch()
+}
+
+/// As `Sender::send_within`, with a number that the batch carries. Lower ones are uploaded first.
+#[inline]
+pub fn send_ticket(
+    sender: &mut crate::Sender,
+    value: &mut crate::Value<crate::TensorMut>,
+    ticket: u64,
+    wait: impl Into<crate::Wait>,
+) -> crate::Result<()> {
+    sender.send_ticket(value, ticket, wait)
+}
+
+/// The number that [`send_ticket`] gave a batch, or zero.
+#[inline]
+pub fn ticket(batch: &crate::Batch) -> u64 {
+    batch.ticket()
+}

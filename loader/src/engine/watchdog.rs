@@ -15,7 +15,7 @@ const GRACE: Duration = Duration::from_millis(300);
 const FAREWELL: Duration = Duration::from_secs(5);
 
 pub(super) fn start(sender: &Sender, is_leaving: Arc<AtomicBool>) -> Result<()> {
-    let watch = sender.watch()?;
+    let watch = pinlane::internal::watch_receiver(sender)?;
     let watchdog = move || {
         watch.wait();
         thread::sleep(match is_leaving.load(Ordering::SeqCst) {

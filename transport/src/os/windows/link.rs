@@ -16,8 +16,9 @@ use windows_sys::Win32::Foundation::{
     ERROR_PIPE_NOT_CONNECTED,
 };
 
-/// How long one call to `connect` waits for its turn among other senders.
-const TURN: Duration = Duration::from_secs(1);
+/// How long one call to `connect` waits for its turn among other senders. It is short, since the
+/// caller checks its deadline only between calls.
+const TURN: Duration = Duration::from_millis(50);
 
 /// One end of a connection. Any thread may use it.
 #[derive(Debug)]
