@@ -122,7 +122,7 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
         let why = "a device tensor needs a channel: give the loader a device or a worker";
         match &mut self.lender {
             Lender::Sender(sender) => Ok((sender, wait(self.timeout_ns))),
-            Lender::Loader(batch) => match batch.sender() {
+            Lender::Loader(batch) => match pinlane::internal::sender_of(batch) {
                 Some(sender) => Ok((sender, Wait::Forever)),
                 None => Err(fault!(Unsupported, "{why}")),
             },

@@ -178,7 +178,7 @@ impl Worker {
     fn post(&mut self, answer: Answer, value: &mut Value<TensorMut>, wait: Wait) -> Result<()> {
         let no_order = || fault!(InvalidInput, "there is no order to answer");
         let ticket = Ticket::new(self.run, self.number.ok_or_else(no_order)?, answer);
-        self.sender.send_ticket(value, ticket.0, wait)?;
+        pinlane::internal::send_ticket(&mut self.sender, value, ticket.0, wait)?;
         if answer != Answer::State {
             self.number = None;
         }

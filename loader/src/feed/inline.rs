@@ -1,7 +1,7 @@
 //! No workers: the calling thread makes each batch when it is asked for.
 
-use pinlane::internal::Heap;
-use pinlane::{BatchMut, Error, ErrorKind, Receiver, Result, Wait};
+use pinlane::internal::{Heap, finish_heap_batch, heap_batch};
+use pinlane::{Error, ErrorKind, Receiver, Result, Wait};
 
 use super::report::Doing;
 use super::{Fed, Feed};
@@ -39,13 +39,13 @@ impl<Kind, D: Source<Kind>> Inline<D, Kind> {
             return Ok(Fed::Idle);
         };
         self.runner.accept(*number, bytes);
-        let mut batch = BatchMut::private(&mut self.heap);
+        let mut batch = heap_batch(&mut self.heap);
         let outcome = self.runner.answer(&mut batch);
         if let Ok(false) = outcome.is_filled {
             self.schedule.end(0, outcome.state);
             return Ok(Fed::Ended);
         }
-        let made = outcome.is_filled.and_then(|_| batch.into_batch());
+        let made = outcome.is_filled.and_then(|_| finish_heap_batch(batch));
         let made = made.map_err(|error| {
             let doing = Doing {
                 dataset: self.dataset,

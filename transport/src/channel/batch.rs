@@ -85,7 +85,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(super) fn local(value: Value<Tensor>, ticket: u64) -> Self {
+    pub(super) fn local(value: Value<Tensor>) -> Self {
         let mut byte_len = 0;
         value.for_each_tensor(|tensor| byte_len += tensor.layout().byte_len());
         Self {
@@ -94,7 +94,7 @@ impl Batch {
             route: Route::Shared,
             downloaded: false,
             byte_len,
-            ticket,
+            ticket: 0,
         }
     }
 
@@ -166,8 +166,7 @@ impl Batch {
         self.byte_len
     }
 
-    #[doc(hidden)]
-    pub fn ticket(&self) -> u64 {
+    pub(crate) fn ticket(&self) -> u64 {
         self.ticket
     }
 }

@@ -46,7 +46,7 @@ impl Engine {
 
     fn accept(&mut self, batch: Batch) -> Option<Step> {
         let worker = self.roster.worker_on(batch.lane())?;
-        let ticket = Ticket(batch.ticket());
+        let ticket = Ticket(pinlane::internal::ticket(&batch));
         if !ticket.is_of_run(self.run) {
             return None;
         }

@@ -70,11 +70,11 @@ fn a_large_stack_of_odd_samples_is_exact() {
     const WIDTH: i32 = 70_001;
     let sample = |row| (row * WIDTH..(row + 1) * WIDTH).collect::<Vec<i32>>();
     let mut heap = pinlane::internal::Heap::default();
-    let mut batch = BatchMut::private(&mut heap);
+    let mut batch = pinlane::internal::heap_batch(&mut heap);
     batch
         .stack("x", [WIDTH as usize], (0..9).map(sample))
         .unwrap();
-    let batch = batch.into_batch().unwrap();
+    let batch = pinlane::internal::finish_heap_batch(batch).unwrap();
     assert!(field(&batch, "x").1.iter().copied().eq(0..9 * WIDTH));
 }
 

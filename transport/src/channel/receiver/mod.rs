@@ -89,7 +89,7 @@ impl ReceiverOptions {
             devices,
             in_flight: self.in_flight,
             spare: None,
-            taken: Batch::local(crate::Value::None, 0),
+            taken: Batch::local(crate::Value::None),
             waiter,
             polled: false.into(),
             stats: Stats::default(),
@@ -272,21 +272,18 @@ impl Receiver {
     }
 
     /// Switches pinning on after the bind, so that workers can be forked first.
-    #[doc(hidden)]
     pub fn set_pinning(&mut self, device: Device) -> Result<()> {
         self.origin.check()?;
         self.devices.pin_for(&device)
     }
 
     /// Sets the device after the bind, so that workers can be forked first.
-    #[doc(hidden)]
     pub fn set_device(&mut self, device: Device) -> Result<()> {
         self.origin.check()?;
         self.devices.deliver_on(&device)
     }
 
-    /// The descriptor or handle, for bindings.
-    #[doc(hidden)]
+    /// The number of the descriptor (on Windows, the handle) that an event loop waits on.
     pub fn raw_descriptor(&self) -> i64 {
         self.pollable().raw()
     }

@@ -19,7 +19,6 @@ pub struct BatchMut<'a> {
     memory: Memory<'a>,
     value: Value<TensorMut>,
     wait: Wait,
-    ticket: u64,
 }
 
 /// Where a batch's tensors come from.
@@ -40,7 +39,6 @@ impl<'a> BatchMut<'a> {
             memory,
             value: Value::Map(Map::new()),
             wait,
-            ticket: 0,
         }
     }
 
@@ -142,45 +140,34 @@ impl<'a> BatchMut<'a> {
     #[inline]
     pub fn send(mut self) -> Result<()> {
         match self.memory {
-            Memory::Lane(sender) => sender.send_ticket(&mut self.value, self.ticket, self.wait),
+            Memory::Lane(sender) => sender.send_within(&mut self.value, self.wait),
             Memory::Private(_) => bail!(InvalidInput, "this batch has no channel to be sent on"),
         }
     }
 
     /// Absent for a [`private`](Self::private) batch.
-    #[doc(hidden)]
-    pub fn sender(&mut self) -> Option<&mut Sender> {
+    pub(crate) fn sender(&mut self) -> Option<&mut Sender> {
         match &mut self.memory {
             Memory::Lane(sender) => Some(sender),
             Memory::Private(_) => None,
         }
     }
 
-    #[doc(hidden)]
-    pub fn set_ticket(&mut self, ticket: u64) {
-        self.ticket = ticket;
-    }
-
-    #[doc(hidden)]
+    /// Takes the fields out, to send them later with [`Sender::send`].
     pub fn into_value(self) -> Value<TensorMut> {
         self.value
     }
 
     /// A batch in ordinary memory, for a loader that has no workers.
-    #[doc(hidden)]
-    pub fn private(heap: &'a mut Heap) -> Self {
+    pub(crate) fn private(heap: &'a mut Heap) -> Self {
         heap.begin_batch();
         Self::over(Memory::Private(heap), Wait::Forever)
     }
 
     /// Finishes a [`private`](Self::private) batch.
-    #[doc(hidden)]
-    pub fn into_batch(self) -> Result<Batch> {
+    pub(crate) fn into_batch(self) -> Result<Batch> {
         self.value.for_each_ragged(|ragged| ragged.validate())?;
-        Ok(Batch::local(
-            self.value.try_map(TensorMut::freeze)?,
-            self.ticket,
-        ))
+        Ok(Batch::local(self.value.try_map(TensorMut::freeze)?))
     }
 }
 

@@ -141,9 +141,8 @@ impl Sender {
     }
 
     /// As `send_within`, with a number that the batch carries. Lower ones are uploaded first.
-    #[doc(hidden)]
     #[inline]
-    pub fn send_ticket(
+    pub(crate) fn send_ticket(
         &mut self,
         value: &mut Value<TensorMut>,
         ticket: u64,
@@ -205,14 +204,12 @@ impl Sender {
         self.in_good_order = false;
     }
 
-    #[doc(hidden)]
-    pub fn watch(&self) -> Result<ReceiverWatch> {
+    pub(crate) fn watch(&self) -> Result<ReceiverWatch> {
         self.origin.check()?;
         Ok(ReceiverWatch(self.line.link.clone()))
     }
 
-    /// The descriptor or handle, for bindings.
-    #[doc(hidden)]
+    /// The number of the descriptor (on Windows, the handle) that an event loop waits on.
     pub fn raw_descriptor(&self) -> i64 {
         self.pollable().raw()
     }
@@ -255,7 +252,6 @@ impl fmt::Debug for Sender {
 }
 
 /// Lets a worker's watchdog thread learn that the lane has ended.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct ReceiverWatch(Arc<Link>);
 
