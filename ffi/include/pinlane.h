@@ -976,6 +976,11 @@ typedef struct pinlane_loader_stats {
 #define PINLANE_ROUTE_IPC 4
 
 /**
+ * In a pinned host arena that kernels read in place, with no upload. Taken only when forced.
+ */
+#define PINLANE_ROUTE_MAPPED 5
+
+/**
  * One byte: zero is false.
  */
 #define PINLANE_DTYPE_BOOL 0

@@ -20,6 +20,8 @@ pub const PINLANE_ROUTE_PINNED: pinlane_route = 2;
 pub const PINLANE_ROUTE_STAGED: pinlane_route = 3;
 /// In a device arena that the worker wrote into.
 pub const PINLANE_ROUTE_IPC: pinlane_route = 4;
+/// In a pinned host arena that kernels read in place, with no upload. Taken only when forced.
+pub const PINLANE_ROUTE_MAPPED: pinlane_route = 5;
 
 #[inline]
 pub(crate) fn route_code(route: Route) -> pinlane_route {
@@ -28,6 +30,7 @@ pub(crate) fn route_code(route: Route) -> pinlane_route {
         Route::Pinned => PINLANE_ROUTE_PINNED,
         Route::Staged => PINLANE_ROUTE_STAGED,
         Route::Ipc => PINLANE_ROUTE_IPC,
+        Route::Mapped => PINLANE_ROUTE_MAPPED,
         _ => PINLANE_ROUTE_AUTO,
     }
 }

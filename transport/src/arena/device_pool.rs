@@ -5,7 +5,7 @@ use super::{Accelerator, Block, BlockOwner, Budget, FreeList, Gate, LARGE_ALIGN,
 use crate::device::{DeviceMemory, Gpu};
 use crate::error::{ErrorKind, Result, bail};
 use crate::lock;
-use crate::os::Origin;
+use crate::os;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -20,7 +20,6 @@ pub(crate) struct DeviceArena {
     accelerator: Arc<Accelerator>,
     budget: Arc<Budget>,
     gate: Option<Arc<Gate>>,
-    origin: Origin,
 }
 
 impl DeviceArena {
@@ -52,11 +51,6 @@ impl BlockOwner for DeviceArena {
 
 impl Drop for DeviceArena {
     fn drop(&mut self) {
-        // Blocks released after the close have had no fence.
-        let is_closed = self.gate.as_ref().is_some_and(|gate| gate.is_closed());
-        if self.origin.is_here() && is_closed && !self.accelerator.drain() {
-            self.memory.leak();
-        }
         self.budget.remove_arena(self.memory.len());
     }
 }
@@ -74,7 +68,7 @@ pub(crate) struct DevicePool {
 impl DevicePool {
     pub(crate) fn new(gpu: Arc<Gpu>, budget: Arc<Budget>, gate: Option<Arc<Gate>>) -> Self {
         Self {
-            accelerator: Accelerator::cuda(gpu.clone()),
+            accelerator: Accelerator::of(&gpu),
             gpu,
             budget,
             gate,
@@ -96,7 +90,11 @@ impl DevicePool {
         let block = lock(&self.arenas)
             .iter_mut()
             .find_map(|(arena, used)| arena.take(len).inspect(|_| *used = Instant::now()))?;
-        drop(self.remove_empty(PASSED_OVER));
+        let passed_over = self.remove_empty(PASSED_OVER);
+        if !passed_over.is_empty() {
+            // Freeing may wait for the whole device.
+            _ = os::spawn_quiet("pinlane-free", || drop(passed_over));
+        }
         Some(block)
     }
 
@@ -111,7 +109,6 @@ impl DevicePool {
             accelerator: self.accelerator.clone(),
             budget: self.budget.clone(),
             gate: self.gate.clone(),
-            origin: Origin::here(),
         });
         let Some(block) = arena.take(len.next_multiple_of(LARGE_ALIGN)) else {
             bail!(Device, "a new arena has no room for {len} bytes");

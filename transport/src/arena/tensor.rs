@@ -17,8 +17,20 @@ pub struct Tensor {
 
 #[derive(Clone)]
 enum Storage {
-    Held { hold: Arc<Hold>, offset: usize },
-    Empty { device: Device, pinned: bool },
+    Held {
+        hold: Arc<Hold>,
+        offset: usize,
+    },
+    /// In a pinned block, which the device sees at `address`.
+    Mapped {
+        hold: Arc<Hold>,
+        offset: usize,
+        address: usize,
+    },
+    Empty {
+        device: Device,
+        pinned: bool,
+    },
 }
 
 impl Tensor {
@@ -40,6 +52,18 @@ impl Tensor {
         if let Storage::Held { hold, .. } = &mut self.storage {
             copy.count_tensor();
             *hold = copy.clone();
+        }
+    }
+
+    /// Makes it a device tensor in place. `address` is where the device sees its block.
+    pub(crate) fn map_at(&mut self, address: usize) {
+        if let Storage::Held { hold, offset } = &self.storage {
+            let (hold, offset) = (hold.clone(), *offset);
+            self.storage = Storage::Mapped {
+                hold,
+                offset,
+                address,
+            };
         }
     }
 
@@ -65,14 +89,15 @@ impl Tensor {
     pub fn device(&self) -> Device {
         match &self.storage {
             Storage::Empty { device, .. } => device.clone(),
-            Storage::Held { .. } => self.gpu().map_or(Device::CPU, |(gpu, _)| gpu.device()),
+            _ => self.gpu().map_or(Device::CPU, |(gpu, _)| gpu.device()),
         }
     }
 
-    /// Whether the data lies in pinned host memory. This asks no driver.
+    /// Whether this is a host tensor in pinned memory. This asks no driver.
     pub fn is_pinned(&self) -> bool {
         match &self.storage {
             Storage::Empty { pinned, .. } => *pinned,
+            Storage::Mapped { .. } => false,
             Storage::Held { hold, .. } => {
                 let owner = hold.block().owner();
                 owner.accelerator().is_some() && !owner.is_on_device()
@@ -109,8 +134,7 @@ impl Tensor {
         Ok(bytes)
     }
 
-    /// As [`to_bytes`](Self::to_bytes), into the caller's memory.
-    #[doc(hidden)]
+    /// As [`to_bytes`](Self::to_bytes), into the caller's memory, which must be of the same size.
     pub fn copy_out(&self, into: &mut [u8]) -> Result<()> {
         if into.len() != self.layout.byte_len() {
             let (layout, len) = (&self.layout, into.len());
@@ -144,6 +168,9 @@ impl Tensor {
             Storage::Held { hold, offset } => {
                 ptr::with_exposed_provenance_mut(hold.block().address() + offset)
             }
+            Storage::Mapped {
+                address, offset, ..
+            } => ptr::with_exposed_provenance_mut(address + offset),
             Storage::Empty { .. } => ptr::null_mut(),
         }
     }
@@ -166,17 +193,19 @@ impl Tensor {
     /// Promises that only the streams named by this call use the tensor, so that its release is
     /// fenced on them and not on the whole device. They must outlive the receive after that release.
     pub fn used_on(&self, stream: Stream) {
-        if let Storage::Held { hold, offset } = &self.storage {
+        if let Storage::Held { hold, offset } | Storage::Mapped { hold, offset, .. } = &self.storage
+        {
             hold.name_stream(*offset, stream);
         }
     }
 
     fn gpu(&self) -> Option<(&Arc<Gpu>, &Hold)> {
-        let Storage::Held { hold, .. } = &self.storage else {
-            return None;
+        let hold = match &self.storage {
+            Storage::Held { hold, .. } if hold.block().owner().is_on_device() => hold,
+            Storage::Mapped { hold, .. } => hold,
+            _ => return None,
         };
-        let owner = Some(hold.block().owner()).filter(|owner| owner.is_on_device())?;
-        Some((owner.accelerator()?.gpu.as_ref()?, hold))
+        Some((hold.block().owner().accelerator()?.gpu()?, hold))
     }
 }
 
@@ -203,6 +232,7 @@ impl Leaf for Tensor {
                 .block()
                 .bytes()?
                 .get(*offset..offset + self.layout.byte_len()),
+            Storage::Mapped { .. } => None,
             Storage::Empty { device, .. } => device.is_cpu().then_some(&[]),
         }
     }

@@ -96,8 +96,7 @@ impl TensorMut {
         self.layout.shape()
     }
 
-    /// Reads the same bytes under another layout.
-    #[doc(hidden)]
+    /// Reads the same bytes under another layout, which must be of the same size.
     pub fn set_layout(&mut self, layout: Layout) -> Result<()> {
         if layout.byte_len() != self.layout.byte_len() {
             bail!(
@@ -165,7 +164,6 @@ impl TensorMut {
     }
 
     /// Waits for the work that has been queued on a device tensor's stream.
-    #[doc(hidden)]
     pub fn synchronize(&self) -> Result<()> {
         match &self.made {
             Made::OnDevice(gpu, stream) => gpu.synchronize(*stream),

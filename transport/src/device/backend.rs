@@ -1,4 +1,4 @@
-//! The seam between channels and accelerators.
+//! How user code adds an accelerator that pins host memory.
 
 use std::ptr;
 

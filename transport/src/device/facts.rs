@@ -21,11 +21,13 @@ pub struct DeviceInfo {
     pub integrated: Option<bool>,
     /// Whether the driver can pin an arena.
     pub registration: Option<bool>,
+    /// Whether kernels can read a pinned arena in place, as the route `mapped` needs.
+    pub mapping: Option<bool>,
     /// Whether a worker may be lent device memory. Each lane still has to prove it.
     pub ipc: Option<bool>,
     /// What rules IPC out, if anything does.
     pub ipc_obstacle: Option<String>,
-    /// Whether a fence can cover a whole context without waiting for it.
+    /// Whether the driver has a fence that covers a whole context (12.5 and later).
     pub context_fence: Option<bool>,
 }
 
@@ -34,6 +36,7 @@ pub struct DeviceInfo {
 pub(super) struct Attributes {
     pub integrated: bool,
     pub registration: bool,
+    pub mapping: bool,
     pub unified_addressing: bool,
     /// Whether several processes may have a context on it.
     pub shareable: bool,
@@ -42,11 +45,13 @@ pub(super) struct Attributes {
 }
 
 impl Attributes {
-    /// A container can hide the files that mark a Jetson, but not its GPU.
+    /// The GPU decides what is a Jetson. A container can hide the files that mark one, and a Grace
+    /// server may show them although its GPU is discrete.
     pub fn refine(&self, platform: Platform) -> Platform {
         let is_tegra = self.integrated && TEGRA.contains(&self.capability);
         match platform {
             Platform::Linux if is_tegra => Platform::Jetson,
+            Platform::Jetson if !self.integrated => Platform::Linux,
             other => other,
         }
     }
@@ -81,6 +86,7 @@ impl DeviceInfo {
             memory: None,
             integrated: None,
             registration: None,
+            mapping: None,
             ipc: obstacle.map(|_| false),
             ipc_obstacle: obstacle.map(String::from),
             context_fence: None,
@@ -94,19 +100,8 @@ impl DeviceInfo {
         info.ipc = Some(info.ipc_obstacle.is_none());
         info.integrated = Some(attributes.integrated);
         info.registration = Some(attributes.registration);
+        info.mapping = Some(attributes.registration && attributes.mapping);
         info.context_fence = Some(attributes.context_fence);
         info
     }
-}
-
-pub(super) fn format_uuid(uuid: &[u8; 16]) -> String {
-    let hex = format!("{:032x}", u128::from_be_bytes(*uuid));
-    let groups = [
-        &hex[..8],
-        &hex[8..12],
-        &hex[12..16],
-        &hex[16..20],
-        &hex[20..],
-    ];
-    format!("GPU-{}", groups.join("-"))
 }

@@ -18,11 +18,20 @@ pub enum Route {
     Staged,
     /// In a device arena that the worker wrote into.
     Ipc,
+    /// In a pinned host arena that kernels read in place, with no upload. Meant for integrated
+    /// GPUs, and taken only when it is forced.
+    Mapped,
 }
 
 impl Route {
     /// Every route.
-    pub const ALL: &'static [Self] = &[Self::Shared, Self::Pinned, Self::Staged, Self::Ipc];
+    pub const ALL: &'static [Self] = &[
+        Self::Shared,
+        Self::Pinned,
+        Self::Staged,
+        Self::Ipc,
+        Self::Mapped,
+    ];
 
     /// The lower-case name.
     pub fn name(self) -> &'static str {
@@ -31,6 +40,7 @@ impl Route {
             Self::Pinned => "pinned",
             Self::Staged => "staged",
             Self::Ipc => "ipc",
+            Self::Mapped => "mapped",
         }
     }
 
@@ -58,7 +68,7 @@ impl FromStr for Route {
         found.copied().ok_or_else(|| {
             error!(
                 InvalidInput,
-                "{text:?} is not a route: write shared, pinned, staged or ipc"
+                "{text:?} is not a route: write shared, pinned, staged, ipc or mapped"
             )
         })
     }
@@ -98,8 +108,8 @@ impl Plan {
             ),
         };
         if info.context_fence == Some(false) {
-            reason += "; the driver is older than 12.5, so reusing a block waits for the device \
-                       unless a fence stream is named";
+            reason += "; the driver is older than 12.5, so a thread waits for the device before \
+                       a block is reused, unless a fence stream is named";
         }
         match &info.ipc_obstacle {
             Some(obstacle) => Self::by_host(route, reason, obstacle),
@@ -131,6 +141,14 @@ impl Plan {
             }),
             Route::Pinned if *best == route => Ok(Self::by_host(route, reason.clone(), &reason)),
             Route::Staged if device.is_ok() => Ok(Self::by_host(route, reason.clone(), &reason)),
+            Route::Mapped if *best == Route::Pinned => match device {
+                Ok(info) if info.mapping == Some(false) => bail!(
+                    Unsupported,
+                    "{reason}, but cannot work: {} cannot map host memory",
+                    info.device
+                ),
+                _ => Ok(Self::by_host(route, reason.clone(), &reason)),
+            },
             Route::Shared => Ok(Self::by_host(route, reason.clone(), &reason)),
             _ => bail!(Unsupported, "{reason}, but cannot work: {why}"),
         }
@@ -153,6 +171,7 @@ mod tests {
     const DISCRETE: Attributes = Attributes {
         integrated: false,
         registration: true,
+        mapping: true,
         unified_addressing: true,
         shareable: true,
         capability: (9, 0),
@@ -189,6 +208,7 @@ mod tests {
         };
         for (platform, attributes, expected, why) in [
             (Platform::Linux, DISCRETE, (Pinned, Ipc), "proves"),
+            (Platform::Jetson, DISCRETE, (Pinned, Ipc), "proves"),
             (Platform::Linux, ORIN, (Pinned, Pinned), "Jetson"),
             (Platform::Jetson, NANO, (Staged, Staged), "Jetson"),
             (Platform::Linux, spark, (Pinned, Pinned), "integrated"),
@@ -209,6 +229,7 @@ mod tests {
             (Pinned, (Pinned, Pinned)),
             (Staged, (Staged, Staged)),
             (Ipc, (Pinned, Ipc)),
+            (Mapped, (Mapped, Mapped)),
         ] {
             assert_eq!(
                 routes(&plan(Platform::Linux, DISCRETE, Some(route)).unwrap()),
@@ -222,6 +243,10 @@ mod tests {
         for (result, why) in [
             (
                 plan(Platform::Jetson, NANO, Some(Pinned)),
+                "cannot register",
+            ),
+            (
+                plan(Platform::Jetson, NANO, Some(Mapped)),
                 "cannot register",
             ),
             (plan(Platform::Wsl, DISCRETE, Some(Ipc)), "zeros"),

@@ -35,7 +35,7 @@ impl Stream {
     }
 
     /// Whether this is the legacy or per-thread stream of whichever context is current.
-    pub(crate) fn is_built_in(self) -> bool {
+    pub(super) fn is_built_in(self) -> bool {
         self.0 <= PER_THREAD
     }
 }

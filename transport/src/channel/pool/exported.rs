@@ -39,13 +39,14 @@ impl Exported {
             _ => {}
         }
         let unsupported = |error: crate::Error| error.with_kind(ErrorKind::Unsupported);
-        let (gpu, accelerator) = shared
+        let gpu = shared
             .gpu(|gpu| gpu.uuid() == uuid, || Gpu::open_uuid(&uuid))
             .map_err(|error| {
                 unsupported(error.context("the receiver cannot use the sender's device"))
             })?;
         gpu.ipc_support()
             .map_err(|reason| error!(Unsupported, "{reason}"))?;
+        gpu.set_frees_in_background(lock(&shared.gate.cleanup).caller_fences);
         let memory = gpu.alloc(len)?;
         let export = || -> Result<_> {
             let nonce = names::random()? | 1;
@@ -61,7 +62,7 @@ impl Exported {
         };
         Ok(Self {
             memory: Arc::new(memory),
-            accelerator,
+            accelerator: Accelerator::of(&gpu),
             export,
             importers: Mutex::default(),
         })
@@ -105,11 +106,6 @@ impl Exported {
     /// Keeps the memory past this object's end for as long as an importer has it open.
     pub(super) fn bury_if_imported(&self) {
         buried::bury(&self.memory, std::mem::take(&mut *lock(&self.importers)));
-    }
-
-    /// Keeps the memory until the process ends.
-    pub(super) fn leak(&self) {
-        std::mem::forget(self.memory.clone());
     }
 }
 

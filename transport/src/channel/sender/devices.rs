@@ -31,13 +31,7 @@ impl Devices {
         {
             return Ok(known);
         }
-        if !device.is_cuda() {
-            bail!(
-                Unsupported,
-                "tensors can be made on the host or on CUDA devices, not on {device}"
-            );
-        }
-        let gpu = Gpu::open(device.index())?;
+        let gpu = Gpu::open(device)?;
         self.0.push(Opened {
             no_ipc: gpu.ipc_support().err(),
             scratch: DevicePool::new(gpu.clone(), Arc::new(Budget::new("no limit", None)), None),

@@ -60,7 +60,7 @@ impl Import {
     pub(super) fn open(gpu: &Arc<Gpu>, lend: &Lend, mark: ImportMark) -> Result<Self> {
         let import = |memory| Self {
             memory,
-            accelerator: Accelerator::cuda(gpu.clone()),
+            accelerator: Accelerator::of(gpu),
             mark,
         };
         let Source::Ipc { handle, nonce } = &lend.source else {
@@ -95,7 +95,7 @@ impl Import {
 impl Drop for Import {
     fn drop(&mut self) {
         if let Memory::Opened(memory) = &mut self.memory {
-            self.mark.stays |= !memory.release();
+            self.mark.stays |= !memory.close();
         }
     }
 }

@@ -1,9 +1,9 @@
 //! A batch between the ring and the consumer.
 
-use crate::arena::{Block, DEVICE_GRANULE, Hold};
+use crate::arena::{Block, DEVICE_GRANULE, Hold, release_when_idle};
 use crate::batch::manifest::Header;
 use crate::channel::pool::Shared;
-use crate::device::{Event, Fence, Route};
+use crate::device::{Event, Route};
 use smallvec::SmallVec;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,6 +31,8 @@ pub(super) struct Transfer {
     /// The uploader of each device that has copies, and their end on its side stream.
     pub events: SmallVec<[(usize, Arc<Event>); 1]>,
     pub copies: Copies,
+    /// On the route `mapped`, where the device sees each block.
+    pub addresses: Vec<usize>,
 }
 
 /// For each block of a batch that is uploaded, its uploader and where it goes.
@@ -39,8 +41,9 @@ pub(super) type Copies = Vec<Option<(usize, Block)>>;
 impl Drop for Transfer {
     fn drop(&mut self) {
         // Only a batch that is discarded still has its events.
-        for (_, event) in &self.events {
-            let _ = event.wait();
+        if self.events.iter().any(|(_, event)| event.wait().is_err()) {
+            let targets = self.copies.drain(..).flatten();
+            targets.for_each(|(_, target)| release_when_idle(target));
         }
     }
 }

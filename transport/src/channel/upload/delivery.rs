@@ -19,7 +19,7 @@ impl Devices {
     ) -> Result<()> {
         let holds = &mut arrival.holds;
         // For each block that is uploaded, its copy on the device.
-        let mut copies = Vec::new();
+        let (mut copies, mut addresses) = (Vec::new(), Vec::new());
         let mut route = Route::Shared;
         match arrival.transfer.take() {
             None => holds.extend(
@@ -29,7 +29,7 @@ impl Devices {
                     .map(|block| Some(Hold::for_user(block, None))),
             ),
             Some(mut transfer) => {
-                route = transfer.route;
+                (route, addresses) = (transfer.route, std::mem::take(&mut transfer.addresses));
                 let events = std::mem::take(&mut transfer.events);
                 for (block, copy) in arrival.blocks.drain(..).zip(transfer.copies.drain(..)) {
                     let event = |index| events.iter().find(|(uploader, _)| *uploader == index);
@@ -41,8 +41,7 @@ impl Devices {
                         continue;
                     };
                     let source = Hold::internal(block);
-                    self.fences
-                        .keep_until(event.clone(), source.clone(), &self.shared);
+                    self.fences.keep_until(event.clone(), source.clone());
                     holds.push(Some(source));
                     copies.push(Some(Hold::for_user(target, Some(event.clone()))));
                 }
@@ -50,6 +49,7 @@ impl Devices {
         }
 
         let (header, mut byte_len, mut blocks_in_order) = (&arrival.header, 0_usize, Vec::new());
+        let is_moved = copies.iter().any(Option::is_some) || !addresses.is_empty();
         let mut made = header.blocks.iter().zip(holds.iter().flatten());
         let downloaded =
             made.any(|(named, hold)| named.origin != 0 && !hold.block().owner().is_on_device());
@@ -96,17 +96,20 @@ impl Devices {
                         )
                     }
                 };
-                if !copies.is_empty() {
+                if is_moved {
                     blocks_in_order.push(index);
                 }
                 Ok(tensor)
             },
         )?;
-        if !copies.is_empty() {
+        if is_moved {
             let mut blocks = blocks_in_order.into_iter();
             batch.value.try_for_each_tensor_mut(|tensor| {
-                if let Some(Some(copy)) = blocks.next().and_then(|index| copies.get(index)) {
-                    tensor.move_to(copy);
+                let index = blocks.next().unwrap_or(usize::MAX);
+                match (copies.get(index), addresses.get(index)) {
+                    (Some(Some(copy)), _) => tensor.move_to(copy),
+                    (_, Some(&address)) => tensor.map_at(address),
+                    _ => {}
                 }
                 Ok(())
             })?;

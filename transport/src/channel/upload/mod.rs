@@ -14,7 +14,7 @@ pub(super) use targets::Need;
 
 use super::ReceiverOptions;
 use super::pool::{IpcPolicy, Shared};
-use crate::arena::Accelerator;
+use crate::arena::{Accelerator, Cleanup};
 use crate::device::{Backend, Device, Gpu, Route, Stream};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::lock;
@@ -42,7 +42,6 @@ enum Target {
 
 pub(super) struct Devices {
     pub stream: Stream,
-    pub fence_stream: Option<Stream>,
     shared: Arc<Shared>,
     forced: Option<Route>,
     backends: Vec<Arc<dyn Backend>>,
@@ -67,7 +66,7 @@ impl Devices {
         let forced = Route::forced(options.route)?;
         let mut devices = Self {
             stream: Stream::default(),
-            fence_stream: None,
+            fences: Fences::new(shared.clone()),
             shared,
             forced,
             backends: options.backends.0.clone(),
@@ -75,7 +74,6 @@ impl Devices {
             target: Target::AsMade,
             uploaders: Vec::new(),
             unreachable: Vec::new(),
-            fences: Fences::default(),
             stall_timeout: options.stall_timeout,
             stalled: None,
             reason: "neither pinning nor a device was asked for".into(),
@@ -96,7 +94,7 @@ impl Devices {
         match (&options.device, forced) {
             (Some(device), _) => devices.deliver_on(device)?,
             (None, Some(Route::Shared)) => devices.deliver_on(&Device::CPU)?,
-            (None, Some(Route::Staged)) => devices.deliver_on(&pin_device)?,
+            (None, Some(Route::Staged | Route::Mapped)) => devices.deliver_on(&pin_device)?,
             (None, Some(Route::Ipc)) => drop(devices.open_gpu(&pin_device)?),
             (None, _) => {}
         }
@@ -109,20 +107,13 @@ impl Devices {
         Ok(devices)
     }
 
-    /// Opens a CUDA device, and checks that a forced route can work on it.
-    fn open_gpu(&self, device: &Device) -> Result<(Arc<Gpu>, Arc<Accelerator>)> {
-        if !device.is_cuda() {
-            bail!(
-                Unsupported,
-                "tensors can be delivered on the host or on CUDA devices, not on {device}"
-            );
-        }
-        let opened = self
-            .shared
-            .gpu(|gpu| gpu.device() == *device, || Gpu::open(device.index()));
-        let (gpu, accelerator) = opened.map_err(|error| self.blame_forced(error))?;
+    /// Opens a device, and checks that a forced route can work on it.
+    fn open_gpu(&self, device: &Device) -> Result<Arc<Gpu>> {
+        let opened = (self.shared).gpu(|gpu| gpu.device() == *device, || Gpu::open(device));
+        let gpu = opened.map_err(|error| self.blame_forced(error))?;
         gpu.plan(self.forced)?;
-        Ok((gpu, accelerator))
+        gpu.set_frees_in_background(lock(&self.shared.gate.cleanup).caller_fences);
+        Ok(gpu)
     }
 
     fn blame_forced(&self, error: Error) -> Error {
@@ -137,7 +128,10 @@ impl Devices {
 
     /// Pins the arenas of host tensors from now on, if the device is there and can.
     pub(super) fn pin_for(&mut self, device: &Device) -> Result<()> {
-        if matches!(self.forced, Some(Route::Shared | Route::Staged)) {
+        if matches!(
+            self.forced,
+            Some(Route::Shared | Route::Staged | Route::Mapped)
+        ) {
             return Ok(());
         }
         let offered = self
@@ -145,16 +139,17 @@ impl Devices {
             .iter()
             .find(|backend| backend.name() == device.kind());
         let opened = match offered {
-            Some(backend) => Ok(Arc::new(Accelerator {
-                backend: backend.clone(),
-                index: device.index(),
-                gpu: None,
-            })),
-            None if device.is_cuda() => self.open_gpu(device).map(|(_, accelerator)| accelerator),
+            Some(backend) => Ok(Arc::new(Accelerator::Custom(
+                backend.clone(),
+                device.index(),
+            ))),
+            None if Gpu::is_supported(device) => {
+                self.open_gpu(device).map(|gpu| Accelerator::of(&gpu))
+            }
             None => bail!(InvalidInput, "there is no back end that pins for {device}"),
         };
         let usable = opened.and_then(|accelerator| {
-            let found = accelerator.backend.probe(accelerator.index)?;
+            let found = accelerator.probe()?;
             match found.can_register() {
                 true => Ok((accelerator, found.reason().to_owned())),
                 false => Err(Error::new(ErrorKind::Unsupported, found.reason())),
@@ -173,7 +168,7 @@ impl Devices {
 
     /// Delivers every tensor on `device` from now on.
     pub(super) fn deliver_on(&mut self, device: &Device) -> Result<()> {
-        if let (Some(route @ (Route::Staged | Route::Ipc)), true)
+        if let (Some(route @ (Route::Staged | Route::Ipc | Route::Mapped)), true)
         | (Some(route @ Route::Shared), false) = (self.forced, device.is_cpu())
         {
             bail!(
@@ -186,10 +181,10 @@ impl Devices {
             self.target = Target::Host;
             IpcPolicy::Refused(why)
         } else {
-            let (gpu, accelerator) = self.open_gpu(device)?;
+            let gpu = self.open_gpu(device)?;
             self.reason = gpu.plan(self.forced)?.host_made.1;
             let policy = IpcPolicy::Only(gpu.uuid(), why);
-            self.target = Target::Device(self.add_uploader(gpu, accelerator)?);
+            self.target = Target::Device(self.add_uploader(gpu)?);
             policy
         };
         if matches!(self.forced, None | Some(Route::Ipc)) {
@@ -198,18 +193,33 @@ impl Devices {
         Ok(())
     }
 
-    fn add_uploader(&mut self, gpu: Arc<Gpu>, accelerator: Arc<Accelerator>) -> Result<usize> {
-        if let Some(known) = self
-            .uploaders
-            .iter()
-            .position(|u| u.gpu.uuid() == gpu.uuid())
-        {
+    /// As [`deliver_on`](Self::deliver_on) with the route `mapped` forced. A failure changes nothing.
+    pub(super) fn map_on(&mut self, device: &Device) -> Result<()> {
+        let former = self.forced.replace(Route::Mapped);
+        self.deliver_on(device)
+            .inspect_err(|_| self.forced = former)?;
+        *lock(&self.shared.ipc_policy) = IpcPolicy::Refused(self.reason.clone());
+        Ok(())
+    }
+
+    fn add_uploader(&mut self, gpu: Arc<Gpu>) -> Result<usize> {
+        let route = gpu.plan(self.forced)?.host_made.0;
+        if let Some(known) = self.uploader_of(&gpu.uuid()) {
+            self.uploaders[known].route = route;
             return Ok(known);
         }
-        let may_pin = gpu.plan(self.forced)?.host_made.0 == Route::Pinned;
+        gpu.set_frees_in_background(lock(&self.shared.gate.cleanup).caller_fences);
         self.uploaders
-            .push(Uploader::new(gpu, accelerator, may_pin, &self.shared)?);
+            .push(Uploader::new(gpu, route, &self.shared)?);
         Ok(self.uploaders.len() - 1)
+    }
+
+    fn uploader_of(&self, uuid: &[u8; 16]) -> Option<usize> {
+        self.uploaders.iter().position(|it| it.gpu.uuid() == *uuid)
+    }
+
+    pub(super) fn configure(&mut self, change: impl FnOnce(&mut Cleanup)) {
+        change(&mut lock(&self.shared.gate.cleanup));
     }
 
     pub(super) fn is_ipc_forced(&self) -> bool {
@@ -235,14 +245,15 @@ impl Devices {
     /// For a forked child, where no back end's code may run.
     pub(super) fn forget(&mut self) {
         use std::mem::{forget, take};
-        forget((take(&mut self.uploaders), take(&mut self.fences)));
+        self.fences.forget();
+        forget(take(&mut self.uploaders));
         forget((take(&mut self.backends), self.pinner.take()));
     }
 
     #[inline]
     pub(super) fn advance_fences(&mut self) -> Result<()> {
         if !self.fences.is_empty() || self.shared.gate.needs_fence() {
-            self.fences.advance(&self.shared, self.fence_stream)?;
+            self.fences.advance()?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 use super::Devices;
 use super::arrival::{Arrival, Copies};
 use crate::arena::Block;
+use crate::device::Route;
 use crate::error::{Error, ErrorKind, Result};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
@@ -26,7 +27,8 @@ impl Devices {
         let blocks = arrival.blocks.iter().zip(&arrival.header.blocks);
         let wanted = blocks.map(|(block, named)| {
             let uploader = self.destination(&arrival.header, named.origin)?;
-            (!block.owner().is_on_device()).then_some((uploader, block.span().len))
+            let is_mapped = self.uploaders[uploader].route == Route::Mapped;
+            (!block.owner().is_on_device() && !is_mapped).then_some((uploader, block.span().len))
         });
         let batch_bytes = wanted.clone().flatten().map(|(_, len)| len).sum();
         let mut copies = Vec::with_capacity(arrival.blocks.len());

@@ -48,11 +48,20 @@ impl Devices {
             return Ok(false);
         };
         let mut transfer = Box::new(Transfer {
-            route: self.route_of_nothing(),
+            route: self.usual_route(),
             events: SmallVec::new(),
             copies,
+            addresses: Vec::new(),
         });
-        if let Err(error) = self.queue_copies(&arrival.blocks, &mut transfer) {
+        if let (Route::Mapped, Target::Device(index)) = (transfer.route, self.target) {
+            let mapped = arrival
+                .blocks
+                .iter()
+                .map(|it| self.uploaders[index].map(it));
+            transfer.addresses = mapped
+                .collect::<Result<_>>()
+                .map_err(|e| self.blame_forced(e))?;
+        } else if let Err(error) = self.queue_copies(&arrival.blocks, &mut transfer) {
             // The blocks must not be released under the copies that were queued.
             self.uploaders.iter_mut().for_each(Uploader::finish);
             return Err(error);
@@ -71,7 +80,7 @@ impl Devices {
             .shared
             .gpu(|gpu| gpu.uuid() == *uuid, || Gpu::open_uuid(uuid))
         {
-            Ok((gpu, accelerator)) => self.add_uploader(gpu, accelerator).map(drop),
+            Ok(gpu) => self.add_uploader(gpu).map(drop),
             Err(error) => {
                 self.note_fallback(Fallback::Device, || {
                     format!("a sender's device tensors stay on the host: {error}")
@@ -82,12 +91,6 @@ impl Devices {
                 Ok(())
             }
         }
-    }
-
-    fn uploader_of(&self, uuid: &[u8; 16]) -> Option<usize> {
-        self.uploaders
-            .iter()
-            .position(|uploader| uploader.gpu.uuid() == *uuid)
     }
 
     /// The uploader for tensors made at `origin`; none if they are delivered on the host.
@@ -111,13 +114,14 @@ impl Devices {
                 None => Route::Shared,
                 Some((index, target)) => {
                     let uploader = &self.uploaders[*index];
-                    let with = uploader.may_pin.then(|| uploader.accelerator.clone());
-                    // Another back end's registration is of no use to CUDA.
+                    let with =
+                        (uploader.route == Route::Pinned).then(|| uploader.accelerator.clone());
+                    // Another back end's registration is of no use to this device.
                     let is_pinned = self.pin(block, with)?
                         && block
                             .owner()
                             .accelerator()
-                            .is_some_and(|with| with.gpu.is_some());
+                            .is_some_and(|with| with.gpu().is_some());
                     self.uploaders[*index].copy(target, block, is_pinned)?;
                     if !used.contains(index) {
                         used.push(*index);
@@ -137,8 +141,8 @@ impl Devices {
             transfer.events.push((index, self.uploaders[index].mark()?));
         }
         // A batch is named after its device-made tensors, or else after its worst way.
-        let telling = [Route::Ipc, Route::Staged, Route::Shared, Route::Pinned];
-        transfer.route = telling
+        let by_rank = [Route::Ipc, Route::Staged, Route::Shared, Route::Pinned];
+        transfer.route = by_rank
             .into_iter()
             .find(|route| routes.contains(route))
             .unwrap_or(transfer.route);
@@ -160,11 +164,10 @@ impl Devices {
         }
     }
 
-    /// The route of a batch that has no bytes to move.
-    fn route_of_nothing(&self) -> Route {
+    /// The route of a batch that meets no fallback, or has no bytes to move.
+    fn usual_route(&self) -> Route {
         match self.target {
-            Target::Device(index) if self.uploaders[index].may_pin => Route::Pinned,
-            Target::Device(_) => Route::Staged,
+            Target::Device(index) => self.uploaders[index].route,
             _ if self.pinner.is_some() => Route::Pinned,
             _ => Route::Shared,
         }

@@ -2,7 +2,7 @@
 
 use crate::arena::{Accelerator, Block, DevicePool};
 use crate::channel::pool::Shared;
-use crate::device::{Event, Fence, Gpu, OwnedStream, PinnedBuffer};
+use crate::device::{Event, Gpu, OwnedStream, PinnedBuffer, Route};
 use crate::error::Result;
 use std::sync::Arc;
 
@@ -15,33 +15,28 @@ struct Stage {
     buffer: PinnedBuffer,
     filled: usize,
     /// The end of the copies out of it, once it has been left for the next.
-    emptied: Option<Event>,
+    emptied: Option<Arc<Event>>,
 }
 
 pub(super) struct Uploader {
     pub gpu: Arc<Gpu>,
     pub accelerator: Arc<Accelerator>,
     pub pool: Arc<DevicePool>,
-    /// Whether to try registering arenas.
-    pub may_pin: bool,
+    /// `Pinned`, `Staged` or `Mapped`.
+    pub route: Route,
     side: OwnedStream,
     /// Made at the first use, and the first is the one being filled. None may be available.
     stages: Option<Vec<Stage>>,
 }
 
 impl Uploader {
-    pub(super) fn new(
-        gpu: Arc<Gpu>,
-        accelerator: Arc<Accelerator>,
-        may_pin: bool,
-        shared: &Shared,
-    ) -> Result<Self> {
+    pub(super) fn new(gpu: Arc<Gpu>, route: Route, shared: &Shared) -> Result<Self> {
         Ok(Self {
             side: gpu.new_stream()?,
             pool: shared.add_upload_pool(gpu.clone()),
+            accelerator: Accelerator::of(&gpu),
             gpu,
-            accelerator,
-            may_pin,
+            route,
             stages: None,
         })
     }
@@ -50,10 +45,10 @@ impl Uploader {
     pub(super) fn copy(&mut self, target: &Block, source: &Block, is_pinned: bool) -> Result<()> {
         let (mut address, mut bytes) =
             (target.address() as u64, source.bytes().unwrap_or_default());
-        let (gpu, side) = (&self.gpu, self.side.stream());
+        let (gpu, side) = (&self.gpu, &self.side);
         if is_pinned {
             // SAFETY: the caller keeps both blocks until the copy has run.
-            return unsafe { gpu.upload(address, bytes.as_ptr(), bytes.len(), side) };
+            return unsafe { side.upload(address, bytes) };
         }
         let stages = self.stages.get_or_insert_with(|| allocate_stages(gpu));
         while !bytes.is_empty() {
@@ -74,15 +69,21 @@ impl Uploader {
             room[..piece.len()].copy_from_slice(piece);
             stage.filled += piece.len();
             // SAFETY: this part of the buffer is not written again until `emptied` has passed.
-            unsafe { gpu.upload(address, room.as_ptr(), piece.len(), side)? };
+            unsafe { side.upload(address, &room[..piece.len()])? };
             (address, bytes) = (address + piece.len() as u64, rest);
         }
         Ok(())
     }
 
+    /// Pins a block's arena, and returns the address at which the device sees the block.
+    pub(super) fn map(&self, block: &Block) -> Result<usize> {
+        block.owner().pin(&self.accelerator)?;
+        self.gpu.mapped_address(block.address())
+    }
+
     /// An event after the copies queued so far.
     pub(super) fn mark(&self) -> Result<Arc<Event>> {
-        self.side.record().map(Arc::new)
+        self.side.record()
     }
 
     /// Waits for the copies queued so far.

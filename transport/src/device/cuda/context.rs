@@ -10,6 +10,8 @@ use super::driver::{Driver, call};
 use crate::Result;
 use crate::os::Origin;
 
+pub const RELAXED: c_uint = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
+
 /// One reference to a device's primary context, the one that the CUDA runtime uses too.
 pub struct Context {
     pub driver: &'static Driver,
@@ -67,25 +69,24 @@ impl Context {
 
     /// Runs `work` with this context current, and leaves the thread as it was.
     pub fn run<T>(&self, work: impl FnOnce(&'static Driver) -> Result<T>) -> Result<T> {
-        self.check_origin()?;
-        // SAFETY: the context is retained.
-        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw)) }?;
-        let _pushed = Pushed(self.driver);
+        let _pushed = self.push()?;
         let _relaxed = RelaxedCapture::begin(self.driver)?;
         work(self.driver)
     }
 
-    /// As [`run`](Self::run), for destructors: it does nothing in a forked child. Returns whether
-    /// the work was done.
-    pub fn clean_up(&self, work: impl FnOnce(&'static Driver) -> Result<()>) -> bool {
-        let note = |error: &_| tracing::debug!(%error, "a device resource was not freed");
-        self.origin.is_here() && self.run(work).inspect_err(note).is_ok()
+    fn push(&self) -> Result<Pushed> {
+        self.check_origin()?;
+        // SAFETY: the context is retained.
+        unsafe { call!(self.driver, cuCtxPushCurrent_v2(self.raw)) }?;
+        Ok(Pushed(self.driver))
     }
 
-    /// Waits for all work on every stream.
-    pub fn synchronize(&self) -> Result<()> {
-        // SAFETY: it takes no arguments.
-        self.run(|driver| unsafe { call!(driver, cuCtxSynchronize()) })
+    /// Sets this thread's capture mode, and returns the former one.
+    pub fn exchange_capture_mode(&self, mut mode: c_uint) -> Result<c_uint> {
+        let _pushed = self.push()?;
+        // SAFETY: the pointer is to a local.
+        unsafe { call!(self.driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        Ok(mode)
     }
 
     /// The pool of events; `None` in a forked child.
@@ -106,7 +107,7 @@ impl Drop for Context {
         };
         for &event in events.iter() {
             // SAFETY: the event was made in this context, and nothing else refers to it.
-            self.clean_up(|driver| unsafe { call!(driver, cuEventDestroy_v2(event)) });
+            _ = self.run(|driver| unsafe { call!(driver, cuEventDestroy_v2(event)) });
         }
         let _relaxed = RelaxedCapture::begin(self.driver);
         // SAFETY: it matches the retain that made `self`.
@@ -132,7 +133,7 @@ struct RelaxedCapture {
 
 impl RelaxedCapture {
     fn begin(driver: &'static Driver) -> Result<Self> {
-        let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as c_uint;
+        let mut mode = RELAXED;
         // SAFETY: the pointer is to a local.
         unsafe { call!(driver, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
         Ok(Self {

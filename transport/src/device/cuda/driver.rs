@@ -9,7 +9,7 @@ use cudarc::driver::sys::{
 };
 
 use super::library::{SetOnce, entry_points, text_in};
-use crate::device::facts::{Attributes, format_uuid};
+use crate::device::facts::Attributes;
 use crate::device::{DeviceInfo, Platform, platform::CUDA_LIBRARY};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::os::Origin;
@@ -25,7 +25,7 @@ entry_points! {
         cuDeviceGetAttribute(*mut c_int, c_uint, CUdevice);
         cuDeviceTotalMem_v2(*mut usize, CUdevice);
         cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
-        cuDevicePrimaryCtxRelease_v2(CUdevice);
+        cuDevicePrimaryCtxRelease_v2 or cuDevicePrimaryCtxRelease(CUdevice);
         cuDevicePrimaryCtxGetState(CUdevice, *mut c_uint, *mut c_int);
         cuCtxPushCurrent_v2(CUcontext);
         cuCtxPopCurrent_v2(*mut CUcontext);
@@ -38,11 +38,12 @@ entry_points! {
         cuMemFreeHost(*mut c_void);
         cuMemHostRegister_v2(*mut c_void, usize, c_uint);
         cuMemHostUnregister(*mut c_void);
+        cuMemHostGetDevicePointer_v2(*mut CUdeviceptr, *mut c_void, c_uint);
         cuMemcpyHtoDAsync_v2(CUdeviceptr, *const c_void, usize, CUstream);
         cuMemcpyDtoHAsync_v2(*mut c_void, CUdeviceptr, usize, CUstream);
         cuMemcpyDtoDAsync_v2(CUdeviceptr, CUdeviceptr, usize, CUstream);
         cuIpcGetMemHandle(*mut CUipcMemHandle, CUdeviceptr);
-        cuIpcOpenMemHandle_v2(*mut CUdeviceptr, CUipcMemHandle, c_uint);
+        cuIpcOpenMemHandle_v2 or cuIpcOpenMemHandle(*mut CUdeviceptr, CUipcMemHandle, c_uint);
         cuIpcCloseMemHandle(CUdeviceptr);
         cuStreamCreate(*mut CUstream, c_uint);
         cuStreamDestroy_v2(CUstream);
@@ -55,7 +56,7 @@ entry_points! {
         cuEventRecord(CUevent, CUstream);
         cuEventQuery(CUevent);
         cuEventSynchronize(CUevent);
-        cuDeviceGetUuid_v2(*mut [u8; 16], CUdevice);
+        cuDeviceGetUuid_v2 or cuDeviceGetUuid(*mut [u8; 16], CUdevice);
     }
     optional {
         cuGetErrorName(c_int, *mut *const c_char);
@@ -89,7 +90,7 @@ impl Driver {
         static DRIVER: SetOnce<Driver> = SetOnce::new();
         DRIVER.get_or_try(|| {
             let api = Api::load(CUDA_LIBRARY).map_err(|why| {
-                error!(NotFound, "no CUDA driver of version 11.4 or later: {why}")
+                error!(NotFound, "no CUDA driver of version 10.2 or later: {why}")
             })?;
             let mut driver = Self { api, version: 0 };
             // SAFETY: the pointer is to a field; this call is allowed before `cuInit`.
@@ -233,6 +234,7 @@ impl Driver {
         Ok(Attributes {
             integrated: get(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
             registration: get(CU_DEVICE_ATTRIBUTE_HOST_REGISTER_SUPPORTED)? != 0,
+            mapping: get(CU_DEVICE_ATTRIBUTE_CAN_MAP_HOST_MEMORY)? != 0,
             unified_addressing: get(CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING)? != 0,
             shareable: get(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE)? == 0,
             capability: (
@@ -242,6 +244,19 @@ impl Driver {
             context_fence: self.context_recorder().is_some(),
         })
     }
+}
+
+/// As `nvidia-smi` prints it.
+pub(super) fn format_uuid(uuid: &[u8; 16]) -> String {
+    let hex = format!("{:032x}", u128::from_be_bytes(*uuid));
+    let groups = [
+        &hex[..8],
+        &hex[8..12],
+        &hex[12..16],
+        &hex[16..20],
+        &hex[20..],
+    ];
+    format!("GPU-{}", groups.join("-"))
 }
 
 const OUT_OF_MEMORY: i32 = CUresult::CUDA_ERROR_OUT_OF_MEMORY as i32;

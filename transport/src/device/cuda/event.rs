@@ -1,8 +1,9 @@
 //! Pooled events, and the fences made of them.
 
-use std::ffi::c_uint;
+use std::ffi::{c_uint, c_void};
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 use smallvec::SmallVec;
@@ -10,6 +11,8 @@ use smallvec::SmallVec;
 use super::context::Context;
 use super::driver::{NOT_READY, call};
 use crate::Result;
+use crate::device::background::BackgroundWait;
+use crate::device::runtime::VendorEvent;
 use crate::device::{Fence, Stream};
 
 /// Waiting sleeps instead of spinning, and recording reads no clock.
@@ -17,17 +20,17 @@ const FLAGS: c_uint = CUevent_flags::CU_EVENT_BLOCKING_SYNC as c_uint
     | CUevent_flags::CU_EVENT_DISABLE_TIMING as c_uint;
 
 /// A recorded event. Dropping it does not wait.
-pub struct Event {
+pub struct CudaEvent {
     context: Arc<Context>,
-    pub(super) raw: CUevent,
+    raw: CUevent,
 }
 
 // SAFETY: the driver's handles may be used from any thread.
-unsafe impl Send for Event {}
+unsafe impl Send for CudaEvent {}
 // SAFETY: once recorded it is only queried and waited for, which is thread-safe.
-unsafe impl Sync for Event {}
+unsafe impl Sync for CudaEvent {}
 
-impl Event {
+impl CudaEvent {
     /// Marks the work queued on `stream`, which belongs to `context`.
     pub(super) fn after_stream(context: &Arc<Context>, stream: Stream) -> Result<Self> {
         context.run(|driver| {
@@ -38,10 +41,19 @@ impl Event {
         })
     }
 
-    /// Marks the work on every stream. An old driver cannot, so there it waits for it instead.
-    fn after_context(context: &Arc<Context>) -> Result<Option<Self>> {
+    /// Marks the work on every stream. An old driver cannot, so there a thread waits for it.
+    fn after_context(context: &Arc<Context>) -> Result<Box<dyn Fence>> {
         let Some(record) = context.driver.context_recorder() else {
-            return context.synchronize().map(|()| None);
+            let context = context.clone();
+            return Ok(Box::new(BackgroundWait::start(Arc::new(
+                move |has_begun| {
+                    context.run(|driver| {
+                        has_begun.store(true, Ordering::Release);
+                        // SAFETY: the call takes no arguments.
+                        unsafe { call!(driver, cuCtxSynchronize()) }
+                    })
+                },
+            ))?));
         };
         context.run(|driver| {
             let event = Self::unrecorded(context)?;
@@ -49,7 +61,7 @@ impl Event {
             driver.check("cuCtxRecordEvent", unsafe {
                 record(context.raw, event.raw)
             })?;
-            Ok(Some(event))
+            Ok(Box::new(event) as _)
         })
     }
 
@@ -68,7 +80,7 @@ impl Event {
     }
 }
 
-impl Fence for Event {
+impl Fence for CudaEvent {
     fn has_passed(&self) -> Result<bool> {
         // SAFETY: the event is ours.
         self.context.run(
@@ -86,17 +98,13 @@ impl Fence for Event {
     }
 }
 
-impl Fence for Arc<Event> {
-    fn has_passed(&self) -> Result<bool> {
-        Event::has_passed(self)
-    }
-
-    fn wait(&self) -> Result<()> {
-        Event::wait(self)
+impl VendorEvent for CudaEvent {
+    fn as_raw(&self) -> *mut c_void {
+        self.raw.cast()
     }
 }
 
-impl Drop for Event {
+impl Drop for CudaEvent {
     fn drop(&mut self) {
         // Streams that wait on it keep the old mark, so it can be recorded again at once.
         if let Some(mut events) = self.context.idle_events() {
@@ -106,15 +114,12 @@ impl Drop for Event {
 }
 
 /// A mark in all the work of several contexts.
-pub struct ContextFence(SmallVec<[Event; 1]>);
+pub struct ContextFence(SmallVec<[Box<dyn Fence>; 1]>);
 
 impl ContextFence {
     pub fn after(contexts: &[Arc<Context>]) -> Result<Self> {
-        let events = contexts.iter().map(Event::after_context);
-        events
-            .filter_map(Result::transpose)
-            .collect::<Result<_>>()
-            .map(Self)
+        let fences = contexts.iter().map(CudaEvent::after_context);
+        fences.collect::<Result<_>>().map(Self)
     }
 }
 
@@ -122,10 +127,10 @@ impl Fence for ContextFence {
     fn has_passed(&self) -> Result<bool> {
         self.0
             .iter()
-            .try_fold(true, |passed, event| Ok(passed && event.has_passed()?))
+            .try_fold(true, |passed, fence| Ok(passed && fence.has_passed()?))
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.iter().try_for_each(Event::wait)
+        self.0.iter().try_for_each(|fence| fence.wait())
     }
 }

@@ -23,11 +23,12 @@ pub fn open(name: &str) -> Result<ManuallyDrop<Library>, String> {
 }
 
 /// Declares a struct of C functions that return an integer status. A vendor's enum would be
-/// undefined behaviour on the first code that it lacks.
+/// undefined behaviour on the first code that it lacks. `new or old` takes the older symbol, which has
+/// the same signature, from a library that lacks the newer.
 macro_rules! entry_points {
     (
         $table:ident
-        required { $($name:ident($($argument:ty),*);)* }
+        required { $($name:ident $(or $older:ident)? ($($argument:ty),*);)* }
         optional { $($extra:ident($($extra_argument:ty),*);)* }
     ) => {
         #[allow(non_snake_case)]
@@ -44,6 +45,7 @@ macro_rules! entry_points {
                 unsafe {
                     Ok(Self {
                         $($name: *library.get(stringify!($name))
+                            $(.or_else(|_| library.get(stringify!($older))))?
                             .map_err(|_| lacks(stringify!($name)))?,)*
                         $($extra: library.get(stringify!($extra)).ok().map(|symbol| *symbol),)*
                     })

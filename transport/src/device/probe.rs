@@ -1,10 +1,8 @@
 //! The probe, at its two depths. Neither creates a context.
 
-mod visible;
-
-use super::cuda::{Driver, nvml};
 use super::route::Plan;
-use super::{DeviceInfo, Platform, Route};
+use super::runtime::{Survey, Vendor};
+use super::{DeviceInfo, Platform, Route, VENDORS};
 
 /// What this machine offers, and the routes that batches would take to its first device.
 #[derive(Clone, Debug, serde::Serialize)]
@@ -40,7 +38,8 @@ pub struct Probe {
 /// ```
 pub fn probe() -> Probe {
     let platform = Platform::detect();
-    Probe::new(platform, survey_passively(platform))
+    let (vendor, survey) = first_with_devices(|vendor| vendor.survey(platform));
+    Probe::new(platform, vendor, survey)
 }
 
 /// The number of visible CUDA devices, found as [`probe`] does; `None` if only the driver can tell.
@@ -49,52 +48,13 @@ pub fn device_count() -> Option<usize> {
     probe.devices_known.then_some(probe.devices.len())
 }
 
-/// The devices found, or why none were.
-enum Survey {
-    Devices(Vec<DeviceInfo>),
-    Absent(String),
-    Unknown(String),
-}
-
-fn survey_passively(platform: Platform) -> Survey {
-    if let Err(error) = Driver::load() {
-        return Survey::Absent(error.to_string());
-    }
-    let variable = std::env::var_os("CUDA_VISIBLE_DEVICES");
-    let filter = variable.as_ref().map(|value| value.to_string_lossy());
-    let filter = filter.as_deref();
-    let hidden = || {
-        format!(
-            "CUDA_VISIBLE_DEVICES={:?} selects no device",
-            filter.unwrap_or("")
-        )
-    };
-    if filter.is_some_and(visible::hides_everything) {
-        return Survey::Absent(hidden());
-    }
-    let cards = match nvml::cards() {
-        Ok(cards) => cards,
-        // A Jetson has one GPU, and most have no NVML.
-        Err(_) if platform == Platform::Jetson => vec![nvml::Card::default()],
-        Err(reason) => return Survey::Unknown(reason),
-    };
-    if cards.is_empty() {
-        return Survey::Absent("the CUDA driver has no device".into());
-    }
-    let Some(chosen) = visible::select(&cards, filter) else {
-        return Survey::Unknown(
-            "NVML cannot tell which devices or MIG instances are visible".into(),
-        );
-    };
-    if chosen.is_empty() {
-        return Survey::Absent(hidden());
-    }
-    let describe = |(index, card): (u32, usize)| DeviceInfo {
-        name: cards[card].name.clone(),
-        uuid: cards[card].uuid.clone(),
-        ..DeviceInfo::unsettled(index, platform)
-    };
-    Survey::Devices((0..).zip(chosen).map(describe).collect())
+/// The survey of the first vendor that may have devices, or else that of the first vendor.
+fn first_with_devices(
+    mut survey: impl FnMut(&dyn Vendor) -> Survey,
+) -> (&'static dyn Vendor, Survey) {
+    let surveys = VENDORS.map(|vendor| (vendor, survey(vendor))).into_iter();
+    let best = surveys.min_by_key(|(_, survey)| matches!(survey, Survey::Absent(_)));
+    best.expect("there is a vendor")
 }
 
 impl Probe {
@@ -102,15 +62,14 @@ impl Probe {
     /// cannot use it.
     pub fn with_driver() -> Self {
         let mut platform = Platform::detect();
-        let devices = Driver::initialised().and_then(|driver| {
-            let describe = |index| driver.describe(index, &mut platform);
-            (0..driver.device_count()?).map(describe).collect()
+        let (vendor, survey) = first_with_devices(|vendor| {
+            let devices = vendor.survey_with_driver(&mut platform);
+            devices.map_or_else(|e| Survey::Absent(e.to_string()), Survey::Devices)
         });
-        let survey = devices.map_or_else(|e| Survey::Absent(e.to_string()), Survey::Devices);
-        Self::new(platform, survey)
+        Self::new(platform, vendor, survey)
     }
 
-    fn new(platform: Platform, survey: Survey) -> Self {
+    fn new(platform: Platform, vendor: &dyn Vendor, survey: Survey) -> Self {
         let devices_known = !matches!(survey, Survey::Unknown(_));
         let (devices, absence) = match survey {
             Survey::Devices(devices) => (devices, "the CUDA driver has no device".into()),
@@ -129,7 +88,7 @@ impl Probe {
         let plan = chosen.unwrap_or_else(|_| Plan::automatic(first));
         Self {
             platform,
-            driver_version: Driver::load().ok().map(Driver::version),
+            driver_version: vendor.version(),
             devices,
             devices_known,
             route: plan.host_made.0,

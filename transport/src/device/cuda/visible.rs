@@ -1,6 +1,6 @@
 //! `CUDA_VISIBLE_DEVICES`, applied to NVML's list.
 
-use crate::device::cuda::nvml::Card;
+use super::nvml::Card;
 
 /// Whether the value leaves no device, whatever the machine has.
 pub fn hides_everything(filter: &str) -> bool {
