@@ -72,7 +72,7 @@ class Receiver(_End):
         pin_device: str | None = None,
         device: str | None = None,
         device_memory_limit: int | None = None,
-        route: Literal["shared", "pinned", "staged", "ipc"] | None = None,
+        route: Literal["shared", "pinned", "staged", "ipc", "mapped"] | None = None,
     ) -> None:
         self._untag = _unpickle if allow_pickle else _refuse_pickle
         options = {

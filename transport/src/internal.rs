@@ -29,6 +29,8 @@ pub fn sender_of<'b>(batch: &'b mut crate::BatchMut<'_>) -> Option<&'b mut crate
 
 // Tensors and devices.
 
+pub use crate::device::{Fencer, RelaxedCapture};
+
 // Channels and errors.
 
 pub use crate::channel::ReceiverWatch;

@@ -47,7 +47,7 @@ pub mod faults {
 
 #[cfg(feature = "cudarc-0_19")]
 pub use arena::CudarcView;
-pub use arena::{Arena, Strided, Tensor, TensorMut, clean, copy_bytes};
+pub use arena::{Arena, Strided, Tensor, TensorMut, clean, copy_bytes, release_deferred};
 pub use batch::{
     Bool, Complex, DType, Element, F8E3M4, F8E4M3, F8E4M3B11Fnuz, F8E4M3Fn, F8E4M3Fnuz, F8E5M2,
     F8E5M2Fnuz, F8E8M0Fnu, Layout, Leaf, Map, MapIntoIter, Ragged, RaggedKind, Value, limits,

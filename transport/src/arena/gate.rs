@@ -3,7 +3,7 @@
 //! A dropped tensor is not yet a free block: a forked child may still have a view of it, and a
 //! device may still have work queued on it.
 
-use super::Block;
+use super::{Block, Cleanup};
 use crate::device::{Event, Stream};
 use crate::lock;
 use crate::os::{Bell, ForkMark};
@@ -29,6 +29,7 @@ struct Waiting {
 }
 
 pub(crate) struct Gate {
+    pub cleanup: Mutex<Cleanup>,
     waiting: Mutex<Waiting>,
     needs_fence: AtomicBool,
     closed: AtomicBool,
@@ -39,6 +40,7 @@ pub(crate) struct Gate {
 impl Gate {
     pub(crate) fn new(receiver_bell: Arc<Bell>) -> Self {
         Self {
+            cleanup: Mutex::default(),
             waiting: Mutex::default(),
             needs_fence: false.into(),
             closed: false.into(),
@@ -50,6 +52,10 @@ impl Gate {
     /// Keeps a block until the children of `forks` are gone and, if a device knows it, for a fence.
     pub(super) fn admit(&self, dropped: Dropped, forks: Option<ForkMark>) {
         let forks = forks.filter(|forks| forks.has_living_child());
+        let cleanup = *lock(&self.cleanup);
+        if forks.is_none() && cleanup.is_unused(&dropped) {
+            return;
+        }
         let mut waiting = lock(&self.waiting);
         match (forks, self.is_closed()) {
             (Some(forks), false) => waiting.for_children.entry(forks).or_default().push(dropped),
@@ -63,9 +69,10 @@ impl Gate {
             }
             (forks, _) => {
                 drop(waiting);
-                // After the close nothing is reused, and an arena drains its device before it goes.
                 if forks.is_some() {
                     dropped.block.give_up();
+                } else if dropped.block.owner().accelerator().is_some() {
+                    cleanup.release(dropped);
                 }
             }
         }
@@ -107,11 +114,11 @@ impl Gate {
         self.closed.load(SeqCst)
     }
 
-    /// Lets everything through. No sender may be able to reuse a block any more.
+    /// No sender may be able to reuse a block any more. What waits for a fence is left to the receiver.
     pub(crate) fn close(&self) {
         self.closed.store(true, SeqCst);
-        let waiting = std::mem::take(&mut *lock(&self.waiting));
-        for (forks, blocks) in waiting.for_children {
+        let for_children = std::mem::take(&mut lock(&self.waiting).for_children);
+        for (forks, blocks) in for_children {
             for dropped in blocks {
                 self.admit(dropped, Some(forks));
             }

@@ -3,6 +3,7 @@
 mod accelerator;
 mod block;
 mod budget;
+mod cleanup;
 mod copy;
 #[cfg(feature = "cudarc-0_19")]
 mod cudarc_view;
@@ -19,6 +20,7 @@ mod tensor;
 mod tensor_mut;
 mod view;
 
+pub use cleanup::release_deferred;
 pub use copy::copy_bytes;
 #[cfg(feature = "cudarc-0_19")]
 pub use cudarc_view::CudarcView;
@@ -31,6 +33,7 @@ pub use tensor_mut::TensorMut;
 pub(crate) use accelerator::Accelerator;
 pub(crate) use block::{Block, BlockOwner, LARGE_ALIGN, SMALL_ALIGN, Span};
 pub(crate) use budget::Budget;
+pub(crate) use cleanup::{Cleanup, release_when_idle, take_deferred};
 pub(crate) use copy::prefetch;
 pub(crate) use device_pool::{DEVICE_GRANULE, DevicePool};
 pub(crate) use free_list::FreeList;

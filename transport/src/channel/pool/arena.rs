@@ -208,11 +208,7 @@ impl PooledArena {
 
     fn unpin(&self, with: &Accelerator, mapping: &Arc<Mapping>) {
         self.shared.pinned_bytes.fetch_sub(self.len, Relaxed);
-        if let Err(error) = with.backend.unregister(with.index, self.region()) {
-            tracing::debug!(%error, "an arena stays registered");
-            // The driver would take a later mapping at this address for the old pages.
-            std::mem::forget(mapping.clone());
-        }
+        with.unregister(self.region(), mapping.clone());
     }
 }
 
@@ -267,7 +263,7 @@ impl BlockOwner for PooledArena {
 
     fn pin(&self, with: &Arc<Accelerator>) -> Result<()> {
         let register = || {
-            with.backend.register(with.index, self.region())?;
+            with.register(self.region())?;
             if let Memory::Host(mapping) = &self.memory {
                 mapping.keep_in_forks();
             }
@@ -283,16 +279,11 @@ impl BlockOwner for PooledArena {
 }
 
 impl Drop for PooledArena {
-    /// In the order drain, unregister, free the pages, unmap.
+    /// In the order unregister, free the pages, unmap. Every block has had its fence.
     fn drop(&mut self) {
         let accelerator = self.accelerator();
-        // While the channel was open, every block has had its fence.
-        let unfenced = accelerator.filter(|_| self.shared.gate.is_closed());
-        let is_quiet = unfenced.is_none_or(|accelerator| accelerator.drain());
         let ledger = self.ledger();
         match &self.memory {
-            Memory::Host(mapping) if !is_quiet => std::mem::forget(mapping.clone()),
-            Memory::Device(exported) if !is_quiet => exported.leak(),
             Memory::Host(mapping) => {
                 if let Some(accelerator) = accelerator {
                     self.unpin(accelerator, mapping);

@@ -1,7 +1,7 @@
 //! What the application's threads and the service thread both see.
 
 use super::Lane;
-use crate::arena::{Accelerator, Budget, DevicePool, Gate};
+use crate::arena::{Budget, DevicePool, Gate};
 use crate::channel::ReceiverOptions;
 use crate::channel::lane::protocol::Class;
 use crate::device::Gpu;
@@ -69,7 +69,7 @@ pub struct Shared {
     /// The bytes that wait for a fence, on the host and on devices.
     pub fenced: [AtomicUsize; 2],
     pub ipc_policy: Mutex<IpcPolicy>,
-    gpus: Mutex<Vec<(Arc<Gpu>, Arc<Accelerator>)>>,
+    gpus: Mutex<Vec<Arc<Gpu>>>,
     upload_pools: Mutex<Vec<Weak<DevicePool>>>,
     new_lanes: Mutex<Vec<Arc<Lane>>>,
     has_new_lanes: AtomicBool,
@@ -124,15 +124,14 @@ impl Shared {
         &self,
         is_it: impl Fn(&Gpu) -> bool,
         open: impl FnOnce() -> Result<Arc<Gpu>>,
-    ) -> Result<(Arc<Gpu>, Arc<Accelerator>)> {
+    ) -> Result<Arc<Gpu>> {
         let mut gpus = lock(&self.gpus);
-        if let Some(known) = gpus.iter().find(|(gpu, _)| is_it(gpu)) {
+        if let Some(known) = gpus.iter().find(|gpu| is_it(gpu)) {
             return Ok(known.clone());
         }
         let gpu = open()?;
-        let opened = (gpu.clone(), Accelerator::cuda(gpu));
-        gpus.push(opened.clone());
-        Ok(opened)
+        gpus.push(gpu.clone());
+        Ok(gpu)
     }
 
     /// A pool for the targets of uploads, whose empty arenas the service thread may free.

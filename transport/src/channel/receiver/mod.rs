@@ -1,5 +1,6 @@
 //! The receiving end of a channel.
 
+mod devices;
 mod inbound;
 mod polling;
 
@@ -10,7 +11,6 @@ use super::service::Service;
 use super::upload::{Arrival, Devices};
 use super::wait::{Interrupter, Wait, Waiter};
 use super::{Batch, Event, LaneId, LaneInfo, ReceiverOptions, Stats};
-use crate::device::{Device, Stream};
 use crate::error::{Error, Result, bail, error};
 use crate::os::{self, Exposed, Listener, Origin, names};
 use inbound::Inbound;
@@ -251,36 +251,6 @@ impl Receiver {
         stats.pinned_bytes = pinned_bytes.load(Ordering::Relaxed);
         stats.device_bytes = device.budget.used();
         stats
-    }
-
-    /// Why batches take the route that they do, with the cause of any fallback so far.
-    pub fn route_reason(&self) -> String {
-        self.devices.reason()
-    }
-
-    /// The stream on which the consumer uses device tensors; the legacy default stream at first. Each
-    /// receive makes it wait for its batch's upload, without blocking the host.
-    pub fn set_stream(&mut self, stream: Stream) {
-        self.devices.stream = stream;
-    }
-
-    /// Promises that only this stream uses the pinned and device tensors that have been dropped, so
-    /// that a receive fences it and not the whole device. A consumer that receives during a graph
-    /// capture must do this.
-    pub fn set_fence_stream(&mut self, stream: Option<Stream>) {
-        self.devices.fence_stream = stream;
-    }
-
-    /// Switches pinning on after the bind, so that workers can be forked first.
-    pub fn set_pinning(&mut self, device: Device) -> Result<()> {
-        self.origin.check()?;
-        self.devices.pin_for(&device)
-    }
-
-    /// Sets the device after the bind, so that workers can be forked first.
-    pub fn set_device(&mut self, device: Device) -> Result<()> {
-        self.origin.check()?;
-        self.devices.deliver_on(&device)
     }
 
     /// The number of the descriptor (on Windows, the handle) that an event loop waits on.
