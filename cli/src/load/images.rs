@@ -1,7 +1,9 @@
 //! The built-in dataset.
 
-use pinlane::{Error, ErrorKind, Result};
+use pinlane::{DType, Error, ErrorKind, Result};
 use pinlane_loader::{BatchMut, Collate, Context, Dataset, DatasetResult, Rng};
+
+use super::report::Field;
 
 const SHAPE: [usize; 3] = [3, 224, 224];
 const IMAGE_BYTES: usize = SHAPE[0] * SHAPE[1] * SHAPE[2];
@@ -30,7 +32,20 @@ fn cache_bytes() -> Option<usize> {
 }
 
 impl Images {
-    pub const FIELDS: [&str; 2] = ["image", "label"];
+    const FIELDS: [&str; 2] = ["image", "label"];
+
+    pub fn fields() -> Vec<Field> {
+        let [image, label] = Self::FIELDS;
+        let field = |name: &str, dtype: DType, shape: &[usize]| Field {
+            name: name.into(),
+            dtype: dtype.name().into(),
+            shape: shape.into(),
+        };
+        vec![
+            field(image, DType::U8, &SHAPE),
+            field(label, DType::I64, &[]),
+        ]
+    }
 
     pub fn new(len: usize, workers: usize) -> Result<Self> {
         let cache = (cache_bytes().unwrap_or(0) / workers.max(1)).max(USUAL_CACHE);

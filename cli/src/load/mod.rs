@@ -112,7 +112,7 @@ impl Load {
         let (device, why_none) = self.device.settle(self.distributed)?;
         let builder = self.builder(shard, device.clone());
         let (mut loader, fields) = self.data.start(builder, own_command)?;
-        let mut tally = Tally::new(fields, self.checksum);
+        let mut tally = Tally::new(&fields, self.checksum);
 
         let started = Instant::now();
         self.consume(&mut loader, &mut tally)?;
@@ -129,6 +129,7 @@ impl Load {
             workers: self.data.workers(),
             rank: shard.rank(),
             world_size: shard.world_size(),
+            fields,
             batches: stats.batches,
             samples: tally.samples,
             bytes: stats.bytes,

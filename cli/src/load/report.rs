@@ -3,7 +3,26 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use pinlane_loader::FileField;
 use serde::Serialize;
+
+#[derive(Serialize)]
+pub(super) struct Field {
+    pub name: String,
+    pub dtype: String,
+    /// Of one sample.
+    pub shape: Vec<usize>,
+}
+
+impl From<&FileField> for Field {
+    fn from(field: &FileField) -> Self {
+        Self {
+            name: field.name().into(),
+            dtype: field.type_name().into(),
+            shape: field.sample_shape().into(),
+        }
+    }
+}
 
 /// The field names are those of `--json`.
 #[derive(Serialize)]
@@ -14,6 +33,7 @@ pub(super) struct Report {
     pub workers: usize,
     pub rank: usize,
     pub world_size: usize,
+    pub fields: Vec<Field>,
     pub batches: u64,
     pub samples: u64,
     pub bytes: u64,
@@ -48,6 +68,9 @@ impl Report {
         }
         let (workers, start) = (self.workers, self.start_seconds);
         row("workers", format!("{workers}, ready in {start:.2} s"));
+        for Field { name, dtype, shape } in &self.fields {
+            row("field", format!("{name}: {dtype} {shape:?}"));
+        }
         let (batches, samples, bytes) = (self.batches, self.samples, size(self.bytes));
         let loaded = format!("{batches} batches, {samples} samples, {bytes}");
         row("loaded", format!("{loaded} in {:.2} s", self.seconds));

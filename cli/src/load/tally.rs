@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 
 use crc32fast::Hasher;
-use pinlane::{Batch, Result};
+use pinlane::{Batch, Result, Tensor, Value};
+
+use super::report::Field;
 
 pub(super) struct Tally {
     /// Each field's name and checksum.
@@ -13,8 +15,8 @@ pub(super) struct Tally {
 }
 
 impl Tally {
-    pub fn new(fields: Vec<String>, has_checksums: bool) -> Self {
-        let fields = fields.into_iter().map(|name| (name, Hasher::new()));
+    pub fn new(fields: &[Field], has_checksums: bool) -> Self {
+        let fields = fields.iter().map(|it| (it.name.clone(), Hasher::new()));
         Self {
             fields: fields.collect(),
             has_checksums,
@@ -23,16 +25,15 @@ impl Tally {
     }
 
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
-        if let Some((name, _)) = self.fields.first() {
-            self.samples += batch.tensor(name)?.shape().first().map_or(0, |&n| n as u64);
-        }
+        let field = |name: &str| batch.value().get(name).unwrap_or(&Value::None);
+        self.samples += match self.fields.first().map(|(name, _)| field(name)) {
+            Some(Value::Tensor(tensor)) => tensor.shape().first().map_or(0, |&n| n as u64),
+            Some(Value::List(strings)) => strings.len() as u64,
+            _ => 0,
+        };
         if self.has_checksums {
             for (name, checksum) in &mut self.fields {
-                let tensor = batch.tensor(name)?;
-                match tensor.device().is_cpu() && tensor.layout().is_contiguous() {
-                    true => checksum.update(tensor.as_bytes()?),
-                    false => checksum.update(&tensor.to_bytes()?),
-                }
+                hash(field(name), checksum)?;
             }
         }
         Ok(())
@@ -43,4 +44,19 @@ impl Tally {
         let checksums = fields.map(|(name, checksum)| (name, checksum.finalize()));
         self.has_checksums.then(|| checksums.collect())
     }
+}
+
+/// A zero byte ends each string, so that the checksum sees where.
+fn hash(value: &Value<Tensor>, checksum: &mut Hasher) -> Result<()> {
+    match value {
+        Value::Tensor(tensor) if tensor.device().is_cpu() && tensor.layout().is_contiguous() => {
+            checksum.update(tensor.as_bytes()?);
+        }
+        Value::Tensor(tensor) => checksum.update(&tensor.to_bytes()?),
+        Value::Str(text) => checksum.update(&[text.as_bytes(), &[0]].concat()),
+        Value::Bytes(bytes) => checksum.update(&[&bytes[..], &[0]].concat()),
+        Value::List(items) => items.iter().try_for_each(|item| hash(item, checksum))?,
+        _ => {}
+    }
+    Ok(())
 }

@@ -35,6 +35,33 @@ fn checksums_are_those_of_zlib_for_any_worker_count() {
 }
 
 #[test]
+fn workers_load_shards_and_picked_fields_of_text() {
+    let expected = include_str!("../../../tests/loader/fixtures/expected.json");
+    let expected: Value = serde_json::from_str(expected).unwrap();
+    for (arguments, like) in [
+        ("good/npz_shards --fields label,image", "npz_shards"),
+        (
+            "label=good/npy_shards/label-* image=good/npy_shards/image-*",
+            "npy_shards",
+        ),
+        ("bad/extras.npz --fields name,x", "compressed.npz"),
+    ] {
+        let report = load(&format!("{arguments} --workers 2 --batch-size 4"));
+        let [text, numbers] = &report["fields"].as_array().unwrap()[..] else {
+            panic!("{report}");
+        };
+        assert_eq!([&text["dtype"], &numbers["dtype"]], ["str", "float32"]);
+        assert_eq!(
+            (&text["shape"], &report["samples"]),
+            (&json!([]), &json!(11))
+        );
+        for name in [text, numbers].map(|field| field["name"].as_str().unwrap()) {
+            assert_eq!(report["crc32"][name], expected[like][name]["crc32"]);
+        }
+    }
+}
+
+#[test]
 fn the_report_adds_up() {
     let report = json(&mut pinlane(
         "load good/label.npy --batch-size 4 --epochs 3 --drop-last --unordered",
@@ -83,7 +110,11 @@ fn the_table_gives_route_and_speed() {
     let table = stdout(&mut pinlane("load good/label.npy --device cpu"));
     let has = |phrase| table.contains(phrase);
     assert!(
-        has("shared") && has("11 samples") && has("batches/s") && has("GB/s"),
+        has("label: int64 []")
+            && has("shared")
+            && has("11 samples")
+            && has("batches/s")
+            && has("GB/s"),
         "{table}"
     );
 }

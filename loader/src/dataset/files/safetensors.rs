@@ -1,9 +1,12 @@
 //! The header of the `.safetensors` format.
 
+use std::sync::Arc;
+
 use pinlane::{DType, Result};
 use safetensors::tensor::{Dtype, Metadata};
 
-use super::array::{Array, check_length};
+use super::array::{Array, Element, Storage, check_length, dense_strides};
+use super::naming::{Selection, keyed};
 use crate::error::{ensure, fault};
 
 /// The header's length comes first, in this many bytes.
@@ -20,7 +23,12 @@ pub(super) fn header_len(file: &[u8]) -> Option<usize> {
 }
 
 /// The file's tensors, in the order of their keys.
-pub(super) fn parse(file: &[u8], header_len: usize) -> Result<Vec<Array>> {
+pub(super) fn parse(
+    file: &Arc<Storage>,
+    header_len: usize,
+    given_name: Option<&str>,
+    selection: &mut Selection,
+) -> Result<Vec<Array>> {
     let data = PRELUDE + header_len;
     check_length(file.len(), data as u128, "its header")?;
     let header: Metadata = serde_json::from_slice(&file[PRELUDE..data])
@@ -34,24 +42,30 @@ pub(super) fn parse(file: &[u8], header_len: usize) -> Result<Vec<Array>> {
         file.len()
     );
     let mut arrays = Vec::new();
-    for (name, info) in header.tensors() {
+    let tensors = header.tensors();
+    ensure!(!tensors.is_empty(), InvalidData, "it holds no tensor");
+    for (key, info) in &tensors {
+        let name = keyed(given_name, key, tensors.len());
+        if !selection.takes(&name) {
+            continue;
+        }
         let Some(dtype) = dtype(info.dtype) else {
             let dtype = info.dtype;
             return Err(fault!(
                 Unsupported,
-                "{name:?} has the dtype {dtype}, which cannot be loaded"
+                "{name:?} has the dtype {dtype}, which has less than a byte for each element; save it as uint8, or leave it out with --fields"
             ));
         };
         arrays.push(Array {
             name,
-            dtype,
+            element: Element::Number(dtype),
             shape: info.shape.clone(),
             start: data + info.data_offsets.0,
-            is_fortran: false,
-            is_big_endian: false,
+            strides: dense_strides(&info.shape, dtype.size(), false),
+            is_swapped: u16::from_ne_bytes([1, 0]) != 1,
+            storage: Arc::clone(file),
         });
     }
-    ensure!(!arrays.is_empty(), InvalidData, "it holds no tensor");
     arrays.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(arrays)
 }

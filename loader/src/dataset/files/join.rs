@@ -1,0 +1,127 @@
+//! Joins the arrays of all files into fields, and refuses what could be meant in two ways.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+
+use pinlane::Result;
+
+use super::array::Array;
+use super::field::FileField;
+use super::inputs::{Input, Naming};
+use super::naming::{common_name, pattern};
+use crate::error::{ensure, fault};
+
+pub(super) struct OpenFile {
+    pub input: Input,
+    pub arrays: Vec<Array>,
+    /// Whether it is a `.npy` file that is not structured, so that no name is stored in it.
+    pub is_nameless: bool,
+}
+
+/// The fields, in the order in which the files first name them. All have the same length.
+pub(super) fn join(mut files: Vec<OpenFile>) -> Result<Vec<FileField>> {
+    check_no_repeats(&files)?;
+    check_not_ambiguous(&files)?;
+    let mut places = HashMap::new();
+    for array in files.iter().flat_map(|file| &file.arrays) {
+        let next = places.len();
+        places.entry(array.name.clone()).or_insert(next);
+    }
+
+    files.sort_by(|a, b| a.input.order(&b.input));
+    let mut fields: Vec<Option<FileField>> = places.values().map(|_| None).collect();
+    for file in files {
+        let path: Arc<Path> = file.input.path.into();
+        let mut added = Vec::new();
+        for array in file.arrays {
+            let place = places[&array.name];
+            added.push((place, array.samples()));
+            match &mut fields[place] {
+                Some(field) => field.append(array, Arc::clone(&path))?,
+                empty => *empty = Some(FileField::new(array, Arc::clone(&path))),
+            }
+        }
+        // Totals that agree could hide shards whose fields are out of step.
+        added.sort_unstable();
+        let totals = added.chunk_by(|a, b| a.0 == b.0).filter_map(|parts| {
+            let name = fields[parts[0].0].as_ref()?.name();
+            Some((
+                name,
+                path.display().to_string(),
+                parts.iter().map(|it| it.1).sum(),
+            ))
+        });
+        check_same_length(totals)?;
+    }
+    let fields: Vec<_> = fields.into_iter().flatten().collect();
+    check_same_length(fields.iter().map(|it| (it.name(), it.origin(), it.len())))?;
+    Ok(fields)
+}
+
+/// Each item is a field's name, where it lies, and its number of samples.
+fn check_same_length<'a>(mut fields: impl Iterator<Item = (&'a str, String, usize)>) -> Result<()> {
+    let Some((first, first_origin, first_len)) = fields.next() else {
+        return Ok(());
+    };
+    for (name, origin, len) in fields {
+        ensure!(
+            len == first_len,
+            InvalidData,
+            "the fields differ in length: {name:?} in {origin} has {len} samples, but {first:?} in \
+             {first_origin} has {first_len}. Pick those that belong together with --fields, or \
+             join shards with NAME=PATTERN"
+        );
+    }
+    Ok(())
+}
+
+/// A file that is given twice for one field would have its samples loaded twice.
+fn check_no_repeats(files: &[OpenFile]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for OpenFile { input, arrays, .. } in files {
+        let Some(Array { name, .. }) = arrays.first() else {
+            continue;
+        };
+        if let Some(other) = seen.insert((fs::canonicalize(&input.path)?, name), &input.path) {
+            let (other, path) = (other.display(), input.path.display());
+            return Err(fault!(
+                InvalidInput,
+                "{other} and {path} are the same file, which would add its samples to the field \
+                 named {name:?} twice"
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// `part-0.npy part-1.npy` may be two shards of one field, and `view1.npy view2.npy` two fields.
+fn check_not_ambiguous(files: &[OpenFile]) -> Result<()> {
+    let is_bare = |file: &&OpenFile| file.is_nameless && matches!(file.input.naming, Naming::Stem);
+    let mut seen = HashMap::new();
+    for file in files.iter().filter(is_bare) {
+        let Some(array) = file.arrays.first() else {
+            continue;
+        };
+        let (second, path) = (&array.name[..], &file.input.path);
+        let key = (pattern(second), array.sample_type());
+        let &mut (first, first_path) = seen.entry(key).or_insert((second, path));
+        if first == second {
+            continue;
+        }
+        let name = Some(common_name(&[first, second])).filter(|name| !name.is_empty());
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let shards = path.with_file_name(file_name.replacen(second, &pattern(second), 1));
+        let (first_path, path) = (first_path.display(), path.display());
+        return Err(fault!(
+            InvalidInput,
+            "{first_path} and {path} differ only in a number, so they may be shards of one field \
+             or different fields. Say which:\n  shards:  '{}={}'\n  fields:  '{first}={first_path}' \
+             '{second}={path}'",
+            name.as_deref().unwrap_or("data"),
+            shards.display()
+        ));
+    }
+    Ok(())
+}
