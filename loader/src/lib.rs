@@ -43,7 +43,9 @@ mod state;
 mod worker;
 
 pub use builder::LoaderBuilder;
-pub use dataset::{Collate, Context, Dataset, DatasetResult, FileDataset, Source, StreamDataset};
+pub use dataset::{
+    Collate, Context, Dataset, DatasetResult, FileDataset, FileField, Source, StreamDataset,
+};
 pub use engine::{Bottleneck, Stats};
 pub use feed::OnWorkerDeath;
 pub use loader::{Epoch, Loader};

@@ -9,7 +9,7 @@ use pinlane::BatchMut;
 
 pub use collate::Collate;
 pub use context::Context;
-pub use files::FileDataset;
+pub use files::{FileDataset, FileField};
 pub use source::Source;
 
 /// What user code returns. `?` takes any error, and its message reaches the consumer.
