@@ -1,12 +1,15 @@
 """The package as it is installed."""
 
 import ast
+import contextlib
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import pinlane
 from pinlane import _native
@@ -28,6 +31,16 @@ print(memoryview(tensor).tolist(), members, pinlane.probe()["devices_known"] in 
 print({{"torch", "numpy"}} & set(sys.modules))
 """
     assert python("-c", program).splitlines() == ["[1.5] {1} True", "set()"]
+
+
+@pytest.mark.parametrize(
+    ("version", "message"),
+    [("2.3.1+cu121", "needs torch 2.4 or later, but this is torch 2.3.1"), ("2.4.0a0+nv24", None)],
+)
+def test_a_torch_below_the_floor_is_refused_at_import(monkeypatch, version, message):
+    monkeypatch.setattr("torch.__version__", version)
+    with pytest.raises(ImportError, match=message) if message else contextlib.nullcontext():
+        runpy.run_path(Path(pinlane.__file__).parent / "torch" / "_floor.py")
 
 
 def test_the_command_loads_a_file_with_workers(tmp_path):
