@@ -1,5 +1,6 @@
 """A drop-in for `torch.utils.data.DataLoader`."""
 
+from . import _floor  # noqa: F401
 from ._collate import empty
 from ._loader import DataLoader
 
