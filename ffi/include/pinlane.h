@@ -1311,6 +1311,24 @@ pinlane_status pinlane_probe_get_device(const struct pinlane_probe *probe,
 void pinlane_probe_free(struct pinlane_probe *probe);
 
 /**
+ * While `on`, the receiver and its tensors may be freed during a graph capture, on any thread.
+ * Blocks that would need a wait for the whole device then stay allocated, until another receiver's
+ * fence covers them or pinlane_release_deferred is called. A fence stream implies this.
+ *
+ * Ownership: nothing changes hands. Threads: exclusive.
+ */
+pinlane_status pinlane_receiver_set_deferred_cleanup(struct pinlane_receiver *receiver,
+                                                     pinlane_bool on);
+
+/**
+ * Waits for the device, and frees the blocks that freed receivers have deferred. Do not call it
+ * during a graph capture.
+ *
+ * Ownership: nothing changes hands. Threads: any.
+ */
+pinlane_status pinlane_release_deferred(void);
+
+/**
  * Makes a back end, which a receiver uses if its `pin_device` has that name.
  *
  * Ownership: `*backend` is owned. On success it takes `user_data`. Threads: any.

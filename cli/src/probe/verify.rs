@@ -103,6 +103,7 @@ pub(super) fn each_route(probe: &Probe, own_command: &[OsString]) -> Vec<Trial> 
         (Device::CPU, Route::Staged, no_device),
         (GPU, Route::Ipc, no_ipc),
         (GPU, downloaded, no_device),
+        (Device::CPU, Route::Mapped, no_registration),
     ];
     let try_one = |(made_on, route, obstacle): (Device, Route, Option<&str>)| {
         let (result, detail) = match obstacle {

@@ -13,6 +13,10 @@ fn auto_takes_a_gpu_if_there_is_one_and_delivers_the_same_bytes() {
         (Profile::Discrete, "--workers=2", "cuda:0", "pinned"),
         (Profile::Discrete, "--workers=0", "cuda:0", "pinned"),
         (Profile::Discrete, "--device=cpu", "cpu", "shared"),
+        (Profile::OldDriver, "--workers=2", "cuda:0", "pinned"),
+        (Profile::Xavier, "--workers=2", "cuda:0", "pinned"),
+        (Profile::Orin, "--workers=2", "cuda:0", "pinned"),
+        (Profile::Thor, "--workers=2", "cuda:0", "pinned"),
         (Profile::Nano, "--workers=2", "cuda:0", "staged"),
         (Profile::Stub, "--workers=2", "cpu", "shared"),
         (Profile::NoDevice, "--workers=2", "cpu", "shared"),
@@ -26,6 +30,14 @@ fn auto_takes_a_gpu_if_there_is_one_and_delivers_the_same_bytes() {
         );
         assert_eq!(report["crc32"], expected);
         machine.report().assert_clean();
+        if route == "pinned" {
+            assert!(machine.report().calls("cuMemHostRegister") > 0);
+            assert_eq!(
+                machine.report().calls("cuMemHostAlloc"),
+                0,
+                "a batch was staged"
+            );
+        }
     }
 }
 
@@ -48,7 +60,7 @@ fn only_the_chosen_device_gets_a_context() {
 #[test]
 fn a_forced_route_is_obeyed_or_is_an_error() {
     let machine = Simulator::new(Profile::Discrete);
-    for route in ["shared", "staged"] {
+    for route in ["shared", "staged", "mapped"] {
         let report = json(
             machine
                 .apply(&mut pinlane(LOAD))

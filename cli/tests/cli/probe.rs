@@ -14,11 +14,11 @@ fn with_no_gpu_the_probe_succeeds_and_says_why() {
     assert!(report["platform"].is_string() && report["reason"].as_str().unwrap().contains("CUDA"));
     assert_eq!(
         results(&report),
-        "passed unavailable unavailable unavailable unavailable"
+        "passed unavailable unavailable unavailable unavailable unavailable"
     );
 }
 
-/// For host-made `shared`, `pinned` and `staged`, then device-made `ipc` and downloaded.
+/// For host-made `shared`, `pinned` and `staged`, then device-made `ipc` and downloaded, then `mapped`.
 fn results(report: &Value) -> String {
     let trials = report["verified"].as_array().unwrap().iter();
     let results: Vec<_> = trials
@@ -29,18 +29,21 @@ fn results(report: &Value) -> String {
 
 #[test]
 fn verify_sends_bytes_over_each_route_that_the_machine_has() {
-    let without_ipc = "passed passed passed unavailable passed";
+    let without_ipc = "passed passed passed unavailable passed passed";
     for (profile, expected) in [
-        (Profile::Discrete, "passed passed passed passed passed"),
+        (
+            Profile::Discrete,
+            "passed passed passed passed passed passed",
+        ),
         (Profile::Orin, without_ipc),
         (Profile::Windows, without_ipc),
         (
             Profile::Nano,
-            "passed unavailable passed unavailable passed",
+            "passed unavailable passed unavailable passed unavailable",
         ),
         (
             Profile::Exclusive,
-            "passed passed passed unavailable unavailable",
+            "passed passed passed unavailable unavailable passed",
         ),
     ] {
         let machine = Simulator::new(profile);

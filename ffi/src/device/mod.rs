@@ -4,6 +4,8 @@ mod route;
 
 mod probe;
 
+mod cleanup;
+
 mod backend;
 
 pub(crate) use backend::pinlane_backend;

@@ -99,6 +99,8 @@ static void receive_all(const char *channel, const char *route, int is_downloade
   pinlane_receiver *receiver;
   pinlane_batch *batch;
   void *other;
+  const int is_mapped = !strcmp(route, "mapped");
+  if (is_mapped) options.route = PINLANE_ROUTE_MAPPED;
   start_cuda();
   CUDA(cuStreamCreate, &other, 1, 0, 0);
   OK(pinlane_receiver_bind(channel, &options, &receiver));
@@ -113,10 +115,12 @@ static void receive_all(const char *channel, const char *route, int is_downloade
     }
     check_on_device(batch, seed, seed % 4 == 3 ? other : stream);
     OK(pinlane_receiver_get_stats(receiver, &stats));
-    CHECK(stats.batches_by[info.route] == seed + 1 && stats.device_bytes > 0);
+    CHECK(stats.batches_by[info.route] == seed + 1 && (stats.device_bytes == 0) == is_mapped);
   }
   CHECK(pinlane_receiver_recv(receiver, PATIENCE, &batch) == PINLANE_CLOSED);
+  OK(pinlane_receiver_set_deferred_cleanup(receiver, 1));
   pinlane_receiver_free(receiver);
+  OK(pinlane_release_deferred());
   CUDA(cuStreamDestroy_v2, other, 0, 0, 0);
 }
 

@@ -44,6 +44,12 @@ fn c_gets_device_tensors_over_pinned() {
     );
 }
 
+#[test]
+#[ignore = "run scripts/test-ffi"]
+fn c_reads_mapped_tensors_with_no_upload() {
+    assert_eq!(transfer(Profile::Xavier, "host", "mapped", false), (0, 0));
+}
+
 #[cfg(not(windows))]
 #[test]
 #[ignore = "run scripts/test-ffi"]

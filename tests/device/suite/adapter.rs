@@ -30,7 +30,7 @@ fn cudarc_reads_received_tensors_on_any_of_its_streams() {
 }
 everywhere!(
     cudarc_reads_received_tensors_on_any_of_its_streams,
-    [Profile::Discrete, Profile::Nano]
+    [Profile::Discrete, Profile::Xavier]
 );
 
 fn cudarc_fills_a_reserved_tensor() {

@@ -35,7 +35,7 @@ fn each_machine_is_recognised_and_given_its_routes() {
     use {Platform::*, Route::*};
     simulate(Profile::ALL, || {
         let (platform, route, device_route, why) = match current_profile().unwrap() {
-            Profile::Orin | Profile::Thor => (Jetson, Pinned, Pinned, "Jetson"),
+            Profile::Xavier | Profile::Orin | Profile::Thor => (Jetson, Pinned, Pinned, "Jetson"),
             Profile::Nano => (Jetson, Staged, Staged, "Jetson"),
             Profile::Wsl | Profile::WslZeros => (Wsl, Pinned, Pinned, "WSL"),
             Profile::Exclusive | Profile::Prohibited => (Linux, Pinned, Pinned, "compute mode"),

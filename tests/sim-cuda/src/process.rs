@@ -81,7 +81,7 @@ fn thread_number() -> u64 {
 pub fn enter(
     symbol: &'static str,
     needs: Needs,
-    exports: &[&str],
+    exports: &str,
     body: impl FnOnce(&mut Call) -> Result,
 ) -> i32 {
     let driver = Process::current().driver.get_or_init(|| {

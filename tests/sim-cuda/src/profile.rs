@@ -9,11 +9,13 @@ pub enum Profile {
     TwoGpus,
     /// A discrete GPU under driver 11.4, which has no `cuCtxRecordEvent`.
     OldDriver,
+    /// Jetson Xavier under JetPack 5: driver 11.4, and no IPC.
+    Xavier,
     /// Jetson Orin: shares events, but not memory.
     Orin,
     /// Jetson Thor: integrated, with IPC.
     Thor,
-    /// The first Jetson Nano: no registration and no IPC.
+    /// The first Jetson Nano: driver 10.2, no registration and no IPC.
     Nano,
     /// WSL2: a small pin budget, and opening a handle fails.
     Wsl,
@@ -65,6 +67,8 @@ pub struct Facts {
     pub compute_mode: i32,
     /// Whether `cuMemHostRegister` is supported.
     pub can_register: bool,
+    /// Whether kernels see registered memory at another address than the host does.
+    pub moves_mapped: bool,
     /// Bytes that one process may have registered.
     pub pin_budget: usize,
     /// What opening a memory handle does.
@@ -87,6 +91,7 @@ const DISCRETE: Facts = Facts {
     mig: false,
     compute_mode: 0,
     can_register: true,
+    moves_mapped: false,
     pin_budget: usize::MAX,
     memory_ipc: MemoryIpc::Works,
     event_ipc: true,
@@ -106,21 +111,13 @@ const WSL: Facts = Facts {
     ..DISCRETE
 };
 
-/// Entry points that are newer than driver 11.4, and the version that brought each.
-const NEWER_SYMBOLS: [(&str, i32); 5] = [
-    ("cuGetProcAddress_v2", 12000),
-    ("cuCtxRecordEvent", 12050),
-    ("cuStreamGetCtx_v2", 12050),
-    ("cuCtxGetDevice_v2", 13000),
-    ("cuCtxSynchronize_v2", 13000),
-];
-
 impl Profile {
     /// Every profile.
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 15] = [
         Self::Discrete,
         Self::TwoGpus,
         Self::OldDriver,
+        Self::Xavier,
         Self::Orin,
         Self::Thor,
         Self::Nano,
@@ -148,13 +145,16 @@ impl Profile {
             .find(|profile| profile.facts().name == name)
     }
 
-    /// The exports that this profile's driver is too old to have.
-    pub fn missing_symbols(self) -> impl Iterator<Item = &'static str> {
-        let version = self.facts().driver_version;
-        NEWER_SYMBOLS
-            .into_iter()
-            .filter(move |&(_, since)| since > version)
-            .map(|(name, _)| name)
+    /// The exports that this profile's driver is too old to have. `exports` is the library's own
+    /// list, made of `NAME@VERSION,` items.
+    pub fn missing_symbols(self, exports: &str) -> impl Iterator<Item = &str> {
+        let is_newer = move |since: &str| {
+            since
+                .parse()
+                .is_ok_and(|it: i32| it > self.facts().driver_version)
+        };
+        let items = exports.split(',').filter_map(|item| item.split_once('@'));
+        items.filter_map(move |(name, since)| is_newer(since).then_some(name))
     }
 
     /// What the driver reports and permits.
@@ -165,10 +165,14 @@ impl Profile {
             Self::Discrete => DISCRETE,
             Self::TwoGpus => Facts { name: "two-gpus", devices: 2, ..DISCRETE },
             Self::OldDriver => Facts { name: "driver-11.4", driver_version: 11040, capability: (8, 0), ..DISCRETE },
+            Self::Xavier => Facts {
+                name: "xavier", driver_version: 11040, capability: (7, 2),
+                moves_mapped: true, memory_ipc: Fails(801), event_ipc: false, ..TEGRA
+            },
             Self::Orin => Facts { name: "orin", driver_version: 12060, capability: (8, 7), memory_ipc: Fails(1), ..TEGRA },
             Self::Thor => Facts { name: "thor", capability: (11, 0), nvml: true, ..TEGRA },
             Self::Nano => Facts {
-                name: "nano", driver_version: 11040, capability: (5, 3),
+                name: "nano", driver_version: 10020, capability: (5, 3),
                 can_register: false, memory_ipc: Fails(801), event_ipc: false, ..TEGRA
             },
             Self::Wsl => Facts { name: "wsl", memory_ipc: Fails(400), ..WSL },

@@ -33,12 +33,12 @@ pub enum Effect {
 }
 
 impl Settings {
-    /// Reads the environment. `exports` are the names that a fault may refer to.
-    pub fn read(exports: &[&str]) -> Self {
+    /// Reads the environment. `exports` is as for `Profile::missing_symbols`.
+    pub fn read(exports: &str) -> Self {
         let profile = setting("CUDA_SIM_PROFILE", Profile::named).unwrap_or(Profile::Discrete);
         let mut facts = profile.facts();
         facts.pin_budget = setting("CUDA_SIM_PIN_BUDGET", number).unwrap_or(facts.pin_budget);
-        let mut missing: Vec<String> = profile.missing_symbols().map(String::from).collect();
+        let mut missing: Vec<String> = profile.missing_symbols(exports).map(String::from).collect();
         missing.extend(items(&env::var("CUDA_SIM_MISSING").unwrap_or_default()).map(String::from));
         let faults = |text: &str| {
             items(text)
@@ -100,7 +100,7 @@ fn find_device(facts: &Facts, item: &str) -> Option<usize> {
 }
 
 impl Fault {
-    fn parse(rule: &str, exports: &[&str]) -> Option<Self> {
+    fn parse(rule: &str, exports: &str) -> Option<Self> {
         let (call, rest) = rule.split_once('=')?;
         let call = base_name(call);
         let (effect, when) = rest.split_once('@').unwrap_or((rest, "1+"));
@@ -112,7 +112,10 @@ impl Fault {
             Some(first) => number(first)?..=u64::MAX,
             None => number(when)?..=number(when)?,
         };
-        let known = call == "*" || exports.iter().any(|export| base_name(export) == call);
+        let known = call == "*"
+            || exports
+                .split([',', '@'])
+                .any(|export| base_name(export) == call);
         known.then(|| Self {
             call: call.to_owned(),
             effect,

@@ -21,20 +21,7 @@ const NVML_NAME: &str = if cfg!(windows) {
 /// Programs that are running from an earlier installation there are not disturbed.
 pub fn install(directory: &Path, profile: Profile, without: &[String]) -> io::Result<()> {
     let mut image = fs::read(built_library()?)?;
-    for symbol in without {
-        let mut found = hide_export(&mut image, symbol);
-        if base_name(symbol) == symbol {
-            found |= hide_export(&mut image, &format!("{symbol}_v2"));
-        }
-        if !found {
-            return Err(io::Error::other(format!(
-                "the simulator has no export {symbol}"
-            )));
-        }
-    }
-    for symbol in profile.missing_symbols() {
-        hide_export(&mut image, symbol);
-    }
+    hide_exports(&mut image, profile, without)?;
 
     fs::create_dir_all(directory)?;
     let original = directory.join(format!("image-{}", process::id()));
@@ -72,19 +59,37 @@ fn built_library() -> io::Result<PathBuf> {
         })
 }
 
-/// Misspells a name in the library's symbol tables, so that the loader really cannot find it.
-fn hide_export(image: &mut [u8], symbol: &str) -> bool {
-    let mut found = false;
-    let mut start = 0;
+/// Misspells names in the library's symbol tables, so that the loader really cannot find them.
+fn hide_exports(image: &mut [u8], profile: Profile, without: &[String]) -> io::Result<()> {
+    let (mut exports, mut names, mut start) = (String::new(), Vec::new(), 0);
     // Going from NUL to NUL is quick even in a debug build.
     while let Ok(text) = std::ffi::CStr::from_bytes_until_nul(&image[start..]) {
-        let end = start + text.count_bytes();
-        if end - start == symbol.len() && text.to_bytes() == symbol.as_bytes() {
-            // The last letter, because Windows needs the names to stay sorted.
-            image[end - 1] = b'!';
-            found = true;
+        start += text.count_bytes() + 1;
+        match text.to_bytes() {
+            [b',', b'c', b'u', b'G', b'e', b't', ..] => exports = text.to_string_lossy().into(),
+            [b'c', b'u', ..] | [b'n', b'v', b'm', b'l', ..] => {
+                names.push((text.to_string_lossy().into_owned(), start - 2));
+            }
+            _ => {}
         }
-        start = end + 1;
     }
-    found
+    let is_meant = |name: &str, symbol: &str| name == symbol || base_name(name) == symbol;
+    if exports.is_empty() {
+        return Err(io::Error::other("the simulator has no list of its exports"));
+    }
+    if let Some(symbol) =
+        (without.iter()).find(|it| !names.iter().any(|(name, _)| is_meant(name, it)))
+    {
+        return Err(io::Error::other(format!(
+            "the simulator has no export {symbol}"
+        )));
+    }
+    let too_new: Vec<&str> = profile.missing_symbols(&exports).collect();
+    for (name, last_letter) in names {
+        if too_new.contains(&&*name) || without.iter().any(|symbol| is_meant(&name, symbol)) {
+            // The last letter, because Windows needs the names to stay sorted.
+            image[last_letter] = b'!';
+        }
+    }
+    Ok(())
 }

@@ -64,10 +64,11 @@ impl Platform {
             let bytes = fs::read(root.join(path)).unwrap_or_default();
             String::from_utf8_lossy(&bytes).to_lowercase()
         };
-        if exists("etc/nv_tegra_release")
-            || text("sys/devices/soc0/family").starts_with("tegra")
-            || text("proc/device-tree/compatible").contains("nvidia,tegra")
-        {
+        let compatible = text("proc/device-tree/compatible");
+        let is_tegra = text("sys/devices/soc0/family").starts_with("tegra")
+            || compatible.contains("nvidia,tegra");
+        // Tegra241 is Grace, a server processor whose GPU is discrete.
+        if exists("etc/nv_tegra_release") || (is_tegra && !compatible.contains("nvidia,tegra241")) {
             Self::Jetson
         } else if exists("dev/dxg")
             || exists("usr/lib/wsl/lib")
@@ -118,6 +119,11 @@ mod tests {
             (
                 "proc/sys/kernel/osrelease",
                 "6.8.0-generic",
+                Platform::Linux,
+            ),
+            (
+                "proc/device-tree/compatible",
+                "nvidia,tegra241\0",
                 Platform::Linux,
             ),
             ("dev/dxg", "", Platform::Wsl),

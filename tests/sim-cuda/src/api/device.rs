@@ -75,10 +75,10 @@ pub fn total_memory(call: &mut Call, out: Out<usize>, ordinal: i32) -> Result {
 pub fn attribute(call: &mut Call, out: Out<i32>, attribute: i32, ordinal: i32) -> Result {
     let device = call.device(ordinal)?;
     let facts = &call.settings.facts;
-    let last = if facts.driver_version < 12000 {
-        119
-    } else {
-        135
+    let last = match facts.driver_version {
+        ..11000 => 105,
+        11000..12000 => 119,
+        _ => 135,
     };
     require((1..=last).contains(&attribute), code::INVALID_VALUE)?;
     out.set(match attribute {
@@ -87,7 +87,8 @@ pub fn attribute(call: &mut Call, out: Out<i32>, attribute: i32, ordinal: i32) -
         33 => 1 + device as i32, // PCI bus
         75 => facts.capability.0,
         76 => facts.capability.1,
-        91 | 99 | 113 => facts.can_register.into(),
+        91 => (facts.can_register && !facts.moves_mapped).into(),
+        99 | 113 => facts.can_register.into(),
         125 => facts.event_ipc.into(),
         // Mapped host memory, unified addressing, managed memory, virtual memory, pools.
         19 | 41 | 83 | 102 | 115 => 1,

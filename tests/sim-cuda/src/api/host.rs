@@ -2,7 +2,7 @@
 
 use super::Out;
 use crate::code::{self, Result, require};
-use crate::model::{Location, Pinned, Span};
+use crate::model::{Location, MAPPED_BIT, Pinned, Span};
 use crate::os::{self, Pages};
 use crate::process::Call;
 
@@ -111,7 +111,10 @@ pub fn device_pointer(call: &mut Call, out: Out<usize>, address: usize, flags: u
         flags == 0 && call.locate(address, 1)?.location == Location::Pinned,
         code::INVALID_VALUE,
     )?;
-    out.set(address)
+    match call.settings.facts.moves_mapped {
+        true => out.set(address | MAPPED_BIT),
+        false => out.set(address),
+    }
 }
 
 fn unpin(call: &mut Call, address: usize, kind: &'static str) -> Result {

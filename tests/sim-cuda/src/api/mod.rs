@@ -23,6 +23,8 @@ use crate::profile::base_name;
 macro_rules! exports {
     ($($needs:ident $since:literal $name:ident($($argument:ident: $type:ty),*) => $handler:expr;)*) => {
         const NAMES: &[&str] = &[$(stringify!($name)),*];
+        /// The harness finds this between its NULs in the library's file, to learn what to hide.
+        static VERSIONS: &str = concat!("\0,", $(stringify!($name), "@", $since, ",",)* "\0");
 
         /// Each export's name, first version and address.
         fn table() -> [(&'static str, i32, usize); NAMES.len()] {
@@ -32,7 +34,7 @@ macro_rules! exports {
         $(
             #[unsafe(no_mangle)]
             unsafe extern "system" fn $name($($argument: $type),*) -> i32 {
-                enter(stringify!($name), Needs::$needs, NAMES, |call| $handler(call, $($argument),*))
+                enter(stringify!($name), Needs::$needs, VERSIONS, |call| $handler(call, $($argument),*))
             }
         )*
     };
@@ -55,6 +57,7 @@ exports! {
     Init 2000 cuDeviceGetAttribute(out: Out<i32>, attribute: i32, ordinal: i32) => device::attribute;
 
     Init 7000 cuDevicePrimaryCtxRetain(out: Out<Handle>, ordinal: i32) => context::retain;
+    Init 7000 cuDevicePrimaryCtxRelease(ordinal: i32) => context::release;
     Init 11000 cuDevicePrimaryCtxRelease_v2(ordinal: i32) => context::release;
     Init 7000 cuDevicePrimaryCtxGetState(ordinal: i32, flags: Out<u32>, active: Out<i32>) => context::state;
     Init 4000 cuCtxPushCurrent_v2(context: Handle) => context::push;
@@ -131,6 +134,7 @@ exports! {
     Context 2000 cuEventSynchronize(event: Handle) => event::synchronize;
 
     Context 4010 cuIpcGetMemHandle(out: Out<ipc::Ticket>, address: usize) => ipc::export_memory;
+    Context 4010 cuIpcOpenMemHandle(out: Out<usize>, ticket: ipc::Ticket, flags: u32) => ipc::open_memory;
     Context 11000 cuIpcOpenMemHandle_v2(out: Out<usize>, ticket: ipc::Ticket, flags: u32) => ipc::open_memory;
     Context 4010 cuIpcCloseMemHandle(address: usize) => ipc::close_memory;
     Context 4010 cuIpcGetEventHandle(out: Out<ipc::Ticket>, event: Handle) => ipc::export_event;

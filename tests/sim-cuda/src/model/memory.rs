@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use super::MAPPED_BIT;
 use super::{Driver, Location, Span};
 use crate::code::{self, Result, require};
 use crate::os::{self, Pages, Role, Segment};
@@ -178,6 +179,7 @@ impl Driver {
             return Ok(allocation.span(base, address - base, len));
         }
         let device = self.current_device()?;
+        let (address, end) = (address & !MAPPED_BIT, end & !MAPPED_BIT);
         let Some((base, pinned)) = self.pinned_within(address, len) else {
             let span = Span::on_host(Location::Pageable, address, len);
             return require(span.is_mapped(), code::INVALID_VALUE).map(|()| span);

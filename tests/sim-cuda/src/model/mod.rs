@@ -22,6 +22,9 @@ use crate::settings::Settings;
 /// What the caller holds for a context, stream, event or graph. It points nowhere.
 pub type Handle = usize;
 
+/// Set in the device address of registered memory where that differs, so that the host faults on it.
+pub const MAPPED_BIT: usize = 1 << 54;
+
 /// A device's primary context. Devices are numbered as in the machine, except at the API's edge.
 #[derive(Default)]
 pub struct Context {

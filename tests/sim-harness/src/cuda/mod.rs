@@ -106,11 +106,9 @@ plain_calls! {
     init = cuInit(flags: u32);
     driver_version = cuDriverGetVersion() -> i32;
     device_count = cuDeviceGetCount() -> i32;
-    device_uuid = cuDeviceGetUuid_v2(device: i32) -> [u8; 16];
     device_attribute = cuDeviceGetAttribute(attribute: i32, device: i32) -> i32;
 
     retain = cuDevicePrimaryCtxRetain(device: i32) -> Context;
-    release = cuDevicePrimaryCtxRelease_v2(device: i32);
     push = cuCtxPushCurrent_v2(context: Context);
     pop = cuCtxPopCurrent_v2() -> Context;
     current = cuCtxGetCurrent() -> Context;
@@ -141,10 +139,46 @@ plain_calls! {
     synchronize_event = cuEventSynchronize(event: Event);
 
     export = cuIpcGetMemHandle(address: u64) -> IpcHandle;
-    open = cuIpcOpenMemHandle_v2(handle: IpcHandle, flags: u32) -> u64;
     close = cuIpcCloseMemHandle(address: u64);
     export_event = cuIpcGetEventHandle(event: Event) -> IpcHandle;
     open_event = cuIpcOpenEventHandle(handle: IpcHandle) -> Event;
+}
+
+/// CUDA 10.2 has only the older symbol of the next three calls.
+fn or_older(outcome: Result, older: impl FnOnce() -> Result) -> Result {
+    match outcome {
+        Err(MISSING) => older(),
+        outcome => outcome,
+    }
+}
+
+/// `cuDeviceGetUuid`.
+pub fn device_uuid(device: i32) -> Result<[u8; 16]> {
+    output(|out| {
+        let older = || call!(cuDeviceGetUuid(out => *mut [u8; 16], device => i32));
+        or_older(
+            call!(cuDeviceGetUuid_v2(out => *mut [u8; 16], device => i32)),
+            older,
+        )
+    })
+}
+
+/// `cuDevicePrimaryCtxRelease`.
+pub fn release(device: i32) -> Result {
+    let older = || call!(cuDevicePrimaryCtxRelease(device => i32));
+    or_older(call!(cuDevicePrimaryCtxRelease_v2(device => i32)), older)
+}
+
+/// `cuIpcOpenMemHandle`.
+pub fn open(handle: IpcHandle, flags: u32) -> Result<u64> {
+    output(|out| {
+        let older =
+            || call!(cuIpcOpenMemHandle(out => *mut u64, handle => IpcHandle, flags => u32));
+        or_older(
+            call!(cuIpcOpenMemHandle_v2(out => *mut u64, handle => IpcHandle, flags => u32)),
+            older,
+        )
+    })
 }
 
 /// Initialises the driver, retains a device's primary context and makes it current.

@@ -7,8 +7,9 @@ use cudarc::driver::{CudaContext, sys};
 use sim_harness::{Profile, Simulator, current_profile, run};
 
 #[test]
-fn cudarc_moves_values_on_every_profile() {
-    run(Profile::usable(), || {
+fn cudarc_moves_values_on_every_profile_that_it_supports() {
+    // cudarc needs CUDA 11.4.
+    run(Profile::usable().filter(|&it| it != Profile::Nano), || {
         let facts = current_profile().unwrap().facts();
         let context = CudaContext::new(0).unwrap();
         assert_eq!(

@@ -20,6 +20,7 @@ fn every_profile_gives_the_answers_expected_of_it() {
     for profile in Profile::usable().chain([Profile::Exclusive]) {
         let (code, table) = contract(profile.into(), &[]);
         assert_eq!(code, Some(0), "{table}");
+        assert!(!table.contains("\nlisted"), "{table}");
         assert!(table.contains("a SIMULATED driver"), "{table}");
         // Whether /var/tmp is on a disk is up to the real machine.
         let mut allowed = table.lines().filter(|line| line.starts_with("allowed"));
@@ -43,6 +44,16 @@ fn a_driver_that_behaves_differently_fails_the_contract() {
         line.starts_with("DIFFERS") && line.contains("Ok(7)") && line.ends_with("Ok(0)"),
         "{line}"
     );
+}
+
+#[test]
+fn another_code_is_fatal_only_if_pinlane_uses_it() {
+    for (code, status, verdict) in [(304, 0, "listed"), (801, 1, "DIFFERS")] {
+        let machine = Simulator::new(Profile::Orin).fault("cuIpcOpenMemHandle", code);
+        let (found, table) = contract(machine, &[]);
+        let is_it = |line: &str| line.starts_with(verdict) && line.contains("process reads memory");
+        assert!(found == Some(status) && table.lines().any(is_it), "{table}");
+    }
 }
 
 #[test]

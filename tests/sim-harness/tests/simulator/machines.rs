@@ -256,6 +256,23 @@ fn driver_11_4_has_no_context_fence_by_any_means() {
 }
 
 #[test]
+fn driver_10_2_has_only_the_older_symbols() {
+    expect_on(Profile::Nano, &[], || {
+        for name in [
+            "cuDevicePrimaryCtxRelease",
+            "cuIpcOpenMemHandle",
+            "cuDeviceGetUuid",
+        ] {
+            assert!(cuda::symbol(name).is_ok(), "{name}");
+            assert_eq!(cuda::symbol(&format!("{name}_v2")), Err(MISSING));
+        }
+        for name in ["cuMemAllocAsync", "cuGetProcAddress", "cuCtxRecordEvent"] {
+            assert_eq!(cuda::symbol(name), Err(MISSING), "{name}");
+        }
+    });
+}
+
+#[test]
 fn a_look_up_gives_the_signature_of_the_version_asked_for() {
     expect(&[], || {
         for (version, symbol) in [(12090, "cuCtxSynchronize"), (13000, "cuCtxSynchronize_v2")] {

@@ -11,6 +11,9 @@ use std::time::Instant;
 /// What a fast link moves between two polls of a fence.
 const LINK_BACKLOG: usize = 32 << 20;
 
+/// How many dropped host bytes, besides four batches, may wait for a fence before a receive does.
+const HOST_BACKLOG: usize = 64 << 20;
+
 /// How soon a batch is needed.
 #[derive(Clone, Copy)]
 pub enum Need {
@@ -24,6 +27,11 @@ pub enum Need {
 impl Devices {
     /// None means that the batch has to wait for memory.
     pub(super) fn find_targets(&mut self, arrival: &Arrival, need: Need) -> Result<Option<Copies>> {
+        let size: usize = arrival.blocks.iter().map(|block| block.span().len).sum();
+        // Otherwise the pool would grow for as long as a fence does not pass.
+        if self.shared.fenced[0].load(Relaxed) > HOST_BACKLOG + 4 * size {
+            return Ok(None);
+        }
         let blocks = arrival.blocks.iter().zip(&arrival.header.blocks);
         let wanted = blocks.map(|(block, named)| {
             let uploader = self.destination(&arrival.header, named.origin)?;

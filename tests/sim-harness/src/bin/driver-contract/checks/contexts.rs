@@ -77,7 +77,8 @@ fn initialisation() -> Vec<Check> {
         Check::by_profile("attribute 125", event_ipc, || {
             cuda::init(0)?;
             Ok(format!("{:?}", cuda::device_attribute(125, 0)))
-        }),
+        })
+        .unused(),
         Check::by_profile(
             "cuCtxRecordEvent is exported",
             |facts| has_context_fence(facts).to_string(),
@@ -96,7 +97,8 @@ fn initialisation() -> Vec<Check> {
                 )
             },
         )
-        .when(|facts| facts.driver_version >= 12000),
+        .when(|facts| facts.driver_version >= 12000)
+        .unused(),
     ]
 }
 

@@ -42,7 +42,8 @@ pub fn checks() -> Vec<Check> {
                 answer!(pending, code(cuda::synchronize_event(event)))
             },
         )
-        .when(|facts| facts.event_ipc && facts.compute_mode == 0),
+        .when(|facts| facts.event_ipc && facts.compute_mode == 0)
+        .unused(),
     ];
     checks.extend(
         exports()
@@ -74,7 +75,8 @@ fn exports() -> Vec<Check> {
                 cuda::alloc_managed(2 * MIB, 1)?,
             );
             answer!(code(cuda::export(pool)), code(cuda::export(managed)))
-        }),
+        })
+        .unused(),
         Check::new("attribute 10 of: plain memory; pool memory", "1 0", || {
             let (plain, pool) = (
                 start_with_memory(0)?,
@@ -84,7 +86,8 @@ fn exports() -> Vec<Check> {
                 cuda::pointer_attribute(10, plain)?,
                 cuda::pointer_attribute(10, pool)?
             )
-        }),
+        })
+        .unused(),
         Check::new(
             "the handle is the same after a free and a new allocation",
             "false",

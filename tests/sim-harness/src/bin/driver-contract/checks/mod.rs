@@ -8,6 +8,7 @@ mod ordering;
 #[cfg(target_os = "linux")]
 mod unix;
 
+use std::fmt;
 use std::process::ExitStatus;
 
 use sim_harness::Facts;
@@ -22,6 +23,8 @@ pub struct Check {
     pub applies: fn(&Facts) -> bool,
     /// The driver promises nothing here, and the simulator picks the harshest behaviour.
     pub is_a_choice: bool,
+    /// pinlane does not make these calls.
+    pub is_unused: bool,
     expected: Expected,
 }
 
@@ -37,6 +40,7 @@ impl Check {
             observe,
             applies: |_| true,
             is_a_choice: false,
+            is_unused: false,
             expected: Expected::Always(expected),
         }
     }
@@ -59,6 +63,13 @@ impl Check {
     fn choice(self) -> Self {
         Self {
             is_a_choice: true,
+            ..self
+        }
+    }
+
+    fn unused(self) -> Self {
+        Self {
+            is_unused: true,
             ..self
         }
     }
@@ -101,8 +112,20 @@ macro_rules! answer {
 }
 use answer;
 
-fn code<T>(result: Result<T>) -> i32 {
-    result.err().unwrap_or(0)
+/// A result code. It prints with a mark, by which the comparison tells it from a value.
+#[derive(Clone, Copy)]
+struct Code(i32);
+
+pub const CODE_MARK: char = '#';
+
+impl fmt::Display for Code {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{CODE_MARK}{}", self.0)
+    }
+}
+
+fn code<T>(result: Result<T>) -> Code {
+    Code(result.err().unwrap_or(0))
 }
 
 fn can_register(facts: &Facts) -> bool {

@@ -26,7 +26,7 @@ fn readiness(busy: Stream, observer: Stream) -> Result<i32> {
     let result = if ready {
         0
     } else {
-        code(cuda::query_event(event))
+        code(cuda::query_event(event)).0
     };
     drop(gate);
     cuda::synchronize_context().map(|()| result)

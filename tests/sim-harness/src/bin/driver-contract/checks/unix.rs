@@ -19,7 +19,7 @@ fn in_fork(action: impl FnOnce() -> Result) -> i32 {
     unsafe {
         match libc::fork() {
             -1 => panic!("cannot fork"),
-            0 => libc::_exit(code(action()).min(255)),
+            0 => libc::_exit(code(action()).0.min(255)),
             child => libc::waitpid(child, &raw mut status, 0),
         }
     };
@@ -82,7 +82,8 @@ pub fn checks() -> Vec<Check> {
             unsafe { libc::prctl(libc::PR_SET_DUMPABLE, 0_usize) };
             // SAFETY: the read faults, or else the platform lets the host read this memory.
             answer!(unsafe { (device as *const u8).read_volatile() })
-        }),
+        })
+        .unused(),
     ];
     checks.extend(mappings().into_iter().map(|check| check.when(can_register)));
     checks
@@ -128,7 +129,8 @@ fn mappings() -> Vec<Check> {
                     code(map(PROT_READ, None).register(1 | 8))
                 )
             },
-        ),
+        )
+        .unused(),
         Check::new("register inaccessible memory", "1", || {
             cuda::start(0)?;
             answer!(code(map(libc::PROT_NONE, None).register(1)))
