@@ -15,4 +15,5 @@ mod sender;
 pub(crate) use interrupter::pinlane_interrupter;
 pub(crate) use options::pinlane_receiver_options;
 pub(crate) use receiver::fence_stream;
+pub(crate) use receiver::pinlane_receiver;
 pub(crate) use stats::pinlane_stats;

@@ -10,7 +10,7 @@ use crate::boundary::{give, give_text, guard, need, read_or_default, release, te
 use crate::status::{pinlane_bool, pinlane_status, wait};
 
 /// Listens on a channel, owns its memory, and hands out the batches of any number of senders.
-pub struct pinlane_receiver(pub(super) Receiver);
+pub struct pinlane_receiver(pub(crate) Receiver);
 
 /// Binds the channel `name`. A plain name is private to this user and leaves no file. A name with a
 /// slash is the path of a socket, which containers can share. `options` may be NULL.
