@@ -137,6 +137,13 @@ typedef struct pinlane_sampler pinlane_sampler;
 typedef struct pinlane_sender pinlane_sender;
 
 /**
+ * A map from indices to values that every process of this user can join by name. Each index is
+ * written once, and the memory is freed when the last user leaves. No call waits for another
+ * process, and the handle works in a forked child too.
+ */
+typedef struct pinlane_store pinlane_store;
+
+/**
  * A view of received data. Its first element lies on a 64-byte boundary.
  */
 typedef struct pinlane_tensor pinlane_tensor;
@@ -554,6 +561,52 @@ typedef struct pinlane_sender_options {
    */
   int32_t reserved;
 } pinlane_sender_options;
+
+/**
+ * How to open a store.
+ */
+typedef struct pinlane_store_options {
+  /**
+   * The size of this struct.
+   */
+  size_t size;
+  /**
+   * Says what the store holds, such as a dataset's path and version. Opening a name that is in
+   * use with another identity gives PINLANE_ALREADY_EXISTS.
+   */
+  const char *identity;
+  /**
+   * The most bytes to keep. By default all of the user's stores together take at most half of
+   * the memory that would be free without them.
+   */
+  size_t memory_limit;
+} pinlane_store_options;
+
+/**
+ * What all users of a store have done with it.
+ */
+typedef struct pinlane_store_stats {
+  /**
+   * The size of this struct.
+   */
+  size_t size;
+  /**
+   * Reads that found their value.
+   */
+  uint64_t hits;
+  /**
+   * Reads that found none.
+   */
+  uint64_t misses;
+  /**
+   * The values that are kept.
+   */
+  uint64_t entries;
+  /**
+   * The bytes that they and their index take.
+   */
+  size_t bytes;
+} pinlane_store_stats;
 
 /**
  * Where a batch stands in the run. It lasts for one callback.
@@ -2078,6 +2131,56 @@ void pinlane_arena_free(struct pinlane_arena *arena);
  * Ownership: none. Threads: any.
  */
 pinlane_status pinlane_clean(size_t *removed);
+
+/**
+ * Joins the store `name`, or makes it. `options` may be NULL.
+ *
+ * Ownership: `*store` is owned. Threads: any.
+ */
+pinlane_status pinlane_store_open(const char *name,
+                                  const struct pinlane_store_options *options,
+                                  struct pinlane_store **store);
+
+/**
+ * The value at `index`, as a batch, or NULL if there is none. Its tensors are views of the store,
+ * and are read-only: a write to one ends the process.
+ *
+ * Ownership: `*batch` is owned, and keeps the store's memory. Threads: shared.
+ */
+pinlane_status pinlane_store_get(const struct pinlane_store *store,
+                                 size_t index,
+                                 struct pinlane_batch **batch);
+
+/**
+ * Calls `fill` to write a value, and keeps a copy at `index` unless that has a value already or
+ * the budget is spent. `batch` gets the value either way, and `is_kept` whether the store has one
+ * at `index` now. Either may be NULL.
+ *
+ * Ownership: `*batch` is owned. Threads: shared.
+ */
+pinlane_status pinlane_store_insert(const struct pinlane_store *store,
+                                    size_t index,
+                                    pinlane_status (*fill)(void *user_data,
+                                                           size_t index,
+                                                           struct pinlane_batch_mut *value),
+                                    void *user_data,
+                                    struct pinlane_batch **batch,
+                                    pinlane_bool *is_kept);
+
+/**
+ * Fills `stats` with the counts over all processes.
+ *
+ * Ownership: none. Threads: shared.
+ */
+pinlane_status pinlane_store_get_stats(const struct pinlane_store *store,
+                                       struct pinlane_store_stats *stats);
+
+/**
+ * Leaves the store. Batches that were read from it stay valid.
+ *
+ * Ownership: takes `store`, which may be NULL. Threads: exclusive.
+ */
+void pinlane_store_free(struct pinlane_store *store);
 
 /**
  * Makes a dataset of callbacks. None of them is called yet.
