@@ -3,7 +3,7 @@
 use std::ffi::{c_char, c_void};
 
 use pinlane::internal::{self, Heap};
-use pinlane::{BatchMut, Store, StoreOptions};
+use pinlane::{Store, StoreOptions};
 
 use crate::batch::{pinlane_batch, pinlane_batch_mut};
 use crate::boundary::{
@@ -115,12 +115,12 @@ pub unsafe extern "C" fn pinlane_store_insert(
     guard(|| {
         need!(store, fill);
         let mut heap = Heap::default();
-        let mut value = BatchMut::private(&mut heap);
+        let mut value = internal::heap_batch(&mut heap);
         pinlane_batch_mut::fill(&mut value, |value| {
             // SAFETY: the caller vouches for the callback, and `value` outlives the call.
             call_back("fill", || unsafe { fill(user_data, index, value) })
         })?;
-        let made = value.into_batch()?;
+        let made = internal::finish_heap_batch(value)?;
         offer(is_kept, store.0.insert(index, made.value())?.into());
         if let Some(batch) = batch {
             *batch = give(pinlane_batch(made));

@@ -8,7 +8,7 @@ use super::index::{Index, NODE_BYTES};
 use super::space::Space;
 use crate::arena::Tensor;
 use crate::batch::{Leaf, Value};
-use crate::error::{ErrorKind, Result, error};
+use crate::error::{ErrorKind, Result};
 use crate::os::{Listener, names};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -122,13 +122,18 @@ impl ListBuilder {
         Ok(())
     }
 
-    /// Publishes the items, and returns the list. If another process was first, that is its list.
-    pub fn finish(mut self) -> Result<SharedList> {
+    /// Publishes the items, unless another process has published its own, and ends the turn.
+    pub fn finish(&mut self) -> Result<()> {
         let &mut SharedList { index, len, .. } = self.draft()?;
         let header = self.space.header();
         (self.space.word(index.0 + NODE_BYTES)?).store(len as u64, Relaxed);
         let _ = (header.list).compare_exchange(0, index.0 as u64, Release, Relaxed);
-        self.finished()?
-            .ok_or_else(|| error!(Protocol, "list {:?} has lost its items", self.name))
+        self.end_turn();
+        Ok(())
+    }
+
+    /// Lets another process build the list, and forgets the items that were not published.
+    pub fn end_turn(&mut self) {
+        (self.draft, self.turn) = (None, None);
     }
 }

@@ -4,7 +4,7 @@ mod concatenate;
 
 use std::hash::{BuildHasher, RandomState};
 
-use pinlane::internal::{Audit, Heap};
+use pinlane::internal::{self, Audit, Heap};
 use pinlane::{BatchMut, Store, Tensor, Value};
 
 use super::{Context, Dataset, DatasetResult};
@@ -95,9 +95,9 @@ fn in_private(
     fill: impl FnOnce(&mut BatchMut<'_>) -> DatasetResult,
 ) -> DatasetResult<Value<Tensor>> {
     let mut heap = Heap::default();
-    let mut batch = BatchMut::private(&mut heap);
+    let mut batch = internal::heap_batch(&mut heap);
     fill(&mut batch)?;
-    Ok(batch.into_batch()?.into_value())
+    Ok(internal::finish_heap_batch(batch)?.into_value())
 }
 
 impl<D: Dataset, F> Cached<D, F> {
