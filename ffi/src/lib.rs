@@ -23,4 +23,6 @@ mod channel;
 
 mod arena;
 
+mod store;
+
 mod loader;

@@ -44,7 +44,7 @@ mod worker;
 
 pub use builder::LoaderBuilder;
 pub use dataset::{
-    Collate, Context, Dataset, DatasetResult, FileDataset, FileField, Source, StreamDataset,
+    Cached, Collate, Context, Dataset, DatasetResult, FileDataset, FileField, Source, StreamDataset,
 };
 pub use engine::{Bottleneck, Stats};
 pub use feed::OnWorkerDeath;

@@ -56,3 +56,12 @@ pub fn send_ticket(
 pub fn ticket(batch: &crate::Batch) -> u64 {
     batch.ticket()
 }
+
+// The store.
+
+pub use crate::store::{Audit, ListBuilder, SharedList};
+
+/// A batch that came through no channel.
+pub fn batch_of(value: crate::Value<crate::Tensor>) -> crate::Batch {
+    crate::Batch::local(value)
+}

@@ -37,6 +37,7 @@ pub mod internal;
 mod lock;
 mod os;
 mod step;
+mod store;
 
 /// Hooks for the stress tests.
 #[cfg(pinlane_faults)]
@@ -62,5 +63,6 @@ pub use device::{
 };
 pub use error::{Error, ErrorKind, Result};
 pub use half::{bf16, f16};
+pub use store::{Store, StoreOptions, StoreStats};
 
 use lock::lock;

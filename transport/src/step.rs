@@ -71,6 +71,20 @@ steps! {
         /// Closed its lanes, and not its pool.
         Closing,
     ]
+    STORE: [
+        /// Created a store's segment, and not attached it.
+        StoreCreated,
+        /// Proposed a segment for a name, and not chosen it.
+        StoreProposed,
+        /// Committed more pages, and not counted them.
+        StoreReserved,
+        /// Claimed space for an entry, and not written it.
+        StoreClaimed,
+        /// Written an entry, and not published it.
+        StoreWritten,
+        /// Published an entry, and not counted it.
+        StorePublished,
+    ]
 }
 
 #[cfg(pinlane_faults)]

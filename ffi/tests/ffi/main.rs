@@ -16,3 +16,4 @@ mod header;
 mod loaders;
 mod program;
 mod sample;
+mod store;

@@ -1,5 +1,6 @@
 //! What a loader loads from.
 
+mod cached;
 mod collate;
 mod context;
 mod files;
@@ -7,6 +8,7 @@ mod source;
 
 use pinlane::BatchMut;
 
+pub use cached::Cached;
 pub use collate::Collate;
 pub use context::Context;
 pub use files::{FileDataset, FileField};

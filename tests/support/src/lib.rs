@@ -5,6 +5,7 @@ mod child;
 pub mod linux;
 pub mod pattern;
 pub mod process;
+pub mod store;
 #[cfg(windows)]
 pub mod windows;
 

@@ -12,6 +12,7 @@ mod lanes;
 mod leftovers;
 mod limits;
 mod pool;
+mod store;
 mod values;
 mod waiting;
 #[cfg(windows)]

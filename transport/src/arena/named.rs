@@ -35,7 +35,7 @@ pub struct Arena {
 ///
 /// Binding a channel and creating an arena do this too. A name in use is never touched.
 pub fn clean() -> Result<Vec<String>> {
-    os::sweep()
+    Ok([os::sweep()?, os::sweep_stores()].concat())
 }
 
 /// POSIX names may be written with or without their slash.

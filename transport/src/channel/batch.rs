@@ -85,7 +85,7 @@ pub struct Batch {
 }
 
 impl Batch {
-    pub(super) fn local(value: Value<Tensor>) -> Self {
+    pub(crate) fn local(value: Value<Tensor>) -> Self {
         let mut byte_len = 0;
         value.for_each_tensor(|tensor| byte_len += tensor.layout().byte_len());
         Self {

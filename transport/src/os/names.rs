@@ -53,12 +53,16 @@ pub(crate) fn shorten(name: &str, max_len: usize) -> String {
     if name.len() <= max_len && name.bytes().all(plain) && !reserved {
         return name.to_owned();
     }
-    // FNV-1a: unrelated programs, of any release, must reach the same name.
-    let hash = name.bytes().fold(
-        0x6c62_272e_07bb_0142_62b8_2175_6295_c58d_u128,
-        |hash, byte| (hash ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b),
-    );
+    let hash = hash(name);
     format!("pinlane-{:022x}", (hash ^ (hash >> 88)) & ((1 << 88) - 1))
+}
+
+/// FNV-1a: unrelated programs, of any release, must reach the same number.
+pub(crate) fn hash(bytes: impl AsRef<[u8]>) -> u128 {
+    bytes.as_ref().iter().fold(
+        0x6c62_272e_07bb_0142_62b8_2175_6295_c58d_u128,
+        |hash, &byte| (hash ^ u128::from(byte)).wrapping_mul((1 << 88) + 0x13b),
+    )
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The loader as its users meet it.
 
+mod cached;
 mod collate;
 mod deaths;
 mod devices;

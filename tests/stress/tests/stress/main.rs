@@ -9,3 +9,4 @@ mod hardship;
 mod races;
 mod run;
 mod sizes;
+mod store;

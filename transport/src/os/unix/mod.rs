@@ -23,6 +23,7 @@ pub mod process;
 #[cfg(target_os = "linux")]
 mod reserve;
 mod socket_path;
+pub(super) mod store;
 
 mod link;
 mod sweep;

@@ -8,6 +8,7 @@ mod mapping;
 mod pipe;
 pub mod process;
 mod segment;
+pub(super) mod store;
 mod user;
 mod wake;
 
