@@ -1,15 +1,15 @@
 """The two ends of a channel."""
 
-import array
 import sys
 from collections.abc import Iterator
 from typing import Any, Literal, Self
 
 from . import _native
-from ._packing import PICKLE, pack, unpack
-from ._values import Tagged
+from ._packing import Arrays, Packer, Unpacker
 
 Backing = Literal["auto", "shm", "memfd"]
+
+_PACKER = Packer()
 
 
 class _End:
@@ -38,15 +38,18 @@ class Sender(_End):
         """Copy the arrays in `obj` into shared memory, and post it.
 
         Arrays, `None`, bool, int, float, str and bytes, in lists, tuples and dicts with text keys,
-        can be read in any language. Anything else is pickled, with its arrays kept apart.
+        can be read in any language. Ordered dicts and other keys can be read in Python. Anything
+        else is pickled, with its arrays kept apart.
+
         It waits while the receiver is behind; after a `TimeoutError` nothing has been sent.
         """
-        self._end.send(obj, timeout, _adapt)
+        self._end.send(obj, timeout, _PACKER)
 
 
 class Receiver(_End):
     """Listens on the channel `name`, for any number of senders.
 
+    Each array arrives as the type that was sent, unless `arrays` names one library for all.
     `allow_pickle` lets a sender run any code here. `in_flight` bounds the batches that a lane may
     be ahead. With `expected_lanes`, the stream ends once that many senders have closed. `device`
     uploads every batch, and `pin_memory` registers the arenas with `pin_device`.
@@ -61,6 +64,7 @@ class Receiver(_End):
         self,
         name: str,
         *,
+        arrays: Arrays | None = None,
         allow_pickle: bool = False,
         in_flight: int | None = None,
         expected_lanes: int | None = None,
@@ -74,7 +78,7 @@ class Receiver(_End):
         device_memory_limit: int | None = None,
         route: Literal["shared", "pinned", "staged", "ipc", "mapped"] | None = None,
     ) -> None:
-        self._untag = _unpickle if allow_pickle else _refuse_pickle
+        self._unpacker = Unpacker(arrays=arrays, allow_pickle=allow_pickle)
         options = {
             "in_flight": checked_count("in_flight", in_flight),
             "expected_lanes": checked_count("expected_lanes", expected_lanes),
@@ -91,12 +95,12 @@ class Receiver(_End):
         self._end = _native.Receiver(name, options)
 
     def recv(self, timeout: float | None = None) -> Any:
-        """The next batch, with a `pinlane.Tensor` for each array.
+        """The next batch. Its arrays are views of shared memory, and stay valid while they live.
 
         Raises `TimeoutError`, `ClosedError` at the end of the stream, and `PeerDiedError` once for
         each sender that dies. The receiver stays usable.
         """
-        return self._end.recv(timeout, self._untag)
+        return self._end.recv(timeout, self._unpacker)
 
     def __iter__(self) -> Iterator[Any]:
         """The batches, until the stream ends or this receiver is closed."""
@@ -124,34 +128,3 @@ def checked_count(name: str, value: int | None) -> int | None:
     if not 0 < value <= sys.maxsize:
         raise ValueError(f"{name} must be between 1 and {sys.maxsize}, not {value}")
     return int(value)
-
-
-def _adapt(obj: Any) -> tuple[bool, Any]:
-    """`(True, an array)`, or `(False, something plainer)`, for what is not plain Python."""
-    numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
-    if numpy and isinstance(obj, numpy.ndarray | numpy.generic):
-        # A subclass, such as a masked array, is more than its elements.
-        is_bare = isinstance(obj, numpy.generic) or type(obj) in (numpy.ndarray, numpy.memmap)
-        if is_bare and obj.dtype.char in "?bBhHiIlLqQefdFD":
-            return True, obj
-    elif torch and isinstance(obj, torch.Tensor):
-        from ._tensor_packing import as_array
-
-        if (tensor := as_array(obj)) is not None:
-            return True, tensor
-    elif isinstance(obj, bytearray | memoryview | array.array) or hasattr(obj, "__dlpack__"):
-        return True, obj
-    return False, pack(obj)
-
-
-def _unpickle(tagged: Tagged) -> Any:
-    return unpack(tagged.value) if tagged.tag == PICKLE else tagged
-
-
-def _refuse_pickle(tagged: Tagged) -> Tagged:
-    if tagged.tag == PICKLE:
-        raise ValueError(
-            "the batch holds a pickled object, and was dropped: pass allow_pickle=True to the "
-            "Receiver if its senders may run code in this process"
-        )
-    return tagged

@@ -1,114 +1,210 @@
-"""Pickling that keeps arrays out of the pickle, so that they can travel in an arena.
+"""How objects that are not built in become parts of a value tree, and come back.
 
-A packed object is `Tagged("pickle", (pickle, leaves, table))`. The leaves are arrays. The table
-says how torch's tensors lie in them.
+The native module walks built-in containers and scalars. It asks a `Packer` about every other
+object, and hands the tagged values that a `Packer` made to an `Unpacker`. Neither knows where the
+tree goes.
+
+As a last resort an object is pickled, with its arrays kept out of the pickle so that they can
+travel in shared memory. That gives `Tagged("pickle", (pickle, leaves, table))`: the leaves are
+arrays, and the table says how torch's tensors lie in them.
 """
 
 from __future__ import annotations
 
+import array
+import copyreg
+import importlib
 import io
 import pickle
 import sys
+from collections import OrderedDict
+from collections.abc import Callable
 from multiprocessing.reduction import ForkingPickler
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
-from . import _native
-from ._values import Tagged
+from . import _native, _numpy_packing
+from ._values import Adapted, Tagged
 
 if TYPE_CHECKING:
-    from ._tensor_packing import Views
+    from ._shared_storage import SharedStorages
+
+Arrays = Literal["pinlane", "numpy", "torch"]
+Packed = tuple[bytes, list[Any], list[Any]]
 
 PICKLE = "pickle"
+_ORDERED_DICT = "python.OrderedDict"
 
 
-def pack(obj: Any, views: Views | None = None) -> Tagged:
-    """`views` is a fresh collector of torch's tensors; by default, one for the host."""
-    if views is None and "torch" in sys.modules:
-        from ._tensor_packing import Views
-
-        views = Views()
-    file = io.BytesIO()
-    packer = _Packer(file, views)
-    packer.dump(obj)
-    table = views.place(packer.leaves) if views else []
-    return Tagged(PICKLE, (file.getvalue(), packer.leaves, table))
+def _tensor_packing() -> Any:
+    """Imported at first use, because it imports torch."""
+    name = f"{__package__}._tensor_packing"
+    return sys.modules.get(name) or importlib.import_module(name)
 
 
-def unpack(packed: tuple[bytes, list[Any], list[Any]]) -> Any:
+class Packer:
+    """Turns objects into parts of a value tree.
+
+    By default, as much as possible stays readable from Rust and C, and needs no `allow_pickle`.
+    With `exact`, the object keeps every type, attribute and shared part, and is pickled as a whole
+    unless the tree alone can bring all that back.
+
+    `repeatable` refuses what could be unpacked only once, such as a pipe. `device` is where the
+    tensors will be uploaded. `empty` makes host tensors that can be sent without a copy. `shared`
+    knows the storages that pass by reference.
+    """
+
+    def __init__(
+        self,
+        *,
+        exact: bool = False,
+        repeatable: bool = False,
+        device: str | None = None,
+        empty: Callable[..., Any] | None = None,
+        shared: SharedStorages | None = None,
+    ) -> None:
+        self.exact = exact
+        self._repeatable, self._device, self._empty = repeatable, device, empty
+        # A tensor that passed by reference would stay on the host.
+        self._shared = None if device else shared
+
+    def adapt(self, obj: Any) -> Adapted:
+        """An array, a tagged stand-in, or `None` for an object that has to be pickled."""
+        numpy, torch = sys.modules.get("numpy"), sys.modules.get("torch")
+        adapted: Adapted = None
+        if torch and isinstance(obj, torch.Tensor):
+            tensors = _tensor_packing()
+            if not self.exact:
+                adapted = tensors.adapt(obj)
+            elif not (self._shared and self._shared.may_hold(obj)):
+                adapted = tensors.adapt_exactly(obj)
+        elif numpy and isinstance(obj, (numpy.ndarray, numpy.generic)):
+            adapt = _numpy_packing.adapt_exactly if self.exact else _numpy_packing.adapt
+            adapted = adapt(numpy, obj)
+        elif self.exact:
+            pass
+        elif type(obj) is OrderedDict:
+            # A model's `state_dict()` keeps its version numbers in an attribute.
+            adapted = Tagged(_ORDERED_DICT, (dict(obj), vars(obj)))
+        elif isinstance(obj, (bytearray, memoryview, array.array)) or hasattr(
+            type(obj), "__dlpack__"
+        ):
+            adapted = obj, "pinlane", 0
+        return adapted
+
+    def pack(self, obj: Any) -> Tagged:
+        """Pickles an object, and keeps its arrays apart."""
+        views = None
+        if "torch" in sys.modules:
+            views = _tensor_packing().Views(self._device, self._empty, self._shared)
+        file = io.BytesIO()
+        pickler = _Pickler(file, views)
+        if self._repeatable:
+            pickler.dispatch_table = copyreg.dispatch_table
+        pickler.dump(obj)
+        table = views.place(pickler.leaves) if views else []
+        return Tagged(PICKLE, (file.getvalue(), pickler.leaves, table))
+
+
+class Unpacker:
+    """Turns the tagged values that a `Packer` made back into objects.
+
+    `arrays` names the library for all arrays; by default each has the type that was sent.
+    """
+
+    def __init__(self, *, arrays: Arrays | None = None, allow_pickle: bool = False) -> None:
+        if arrays not in (None, "pinlane", "numpy", "torch"):
+            raise ValueError(f"arrays must be 'pinlane', 'numpy', 'torch' or None, not {arrays!r}")
+        if arrays:
+            # A missing library is reported now, and not at the first batch.
+            importlib.import_module(arrays)
+        self.arrays, self._allow_pickle = arrays, allow_pickle
+
+    def rebuild(self, tag: str, parts: Any) -> Any:
+        if tag == PICKLE:
+            if not self._allow_pickle:
+                raise ValueError(
+                    "the batch holds a pickled object, and was dropped: pass allow_pickle=True to "
+                    "the Receiver if its senders may run code in this process"
+                )
+            return unpack(parts)
+        if tag == _ORDERED_DICT:
+            ordered = OrderedDict(parts[0])
+            vars(ordered).update(parts[1])
+            return ordered
+        if tag == _numpy_packing.TAG:
+            return _numpy_packing.rebuild(*parts)
+        if tag.startswith("python.torch."):
+            return _tensor_packing().rebuild_tagged(tag, parts)
+        return Tagged(tag, parts)
+
+
+def unpack(packed: Packed) -> Any:
+    """Unpickles what `Packer.pack` made. It can be repeated. A leaf may be a torch tensor."""
     payload, leaves, table = packed
-    unpacker = _Unpacker(io.BytesIO(payload))
-    unpacker.leaves = leaves
-    if table:
-        from ._tensor_packing import rebuild
-
-        unpacker.views = rebuild(table, leaves)
-    return unpacker.load()
+    views = _tensor_packing().rebuild(table, leaves) if table else []
+    return _Unpickler(payload, leaves, views).load()
 
 
-def take_array(leaf: int, dtype: Any, shape: tuple[int, ...], order: str, is_memmap: bool) -> Any:
-    """Stands in a pickle for a NumPy array."""
+def replace_leaves(packed: Packed, replace: Callable[[Any, bool], Any]) -> Packed:
+    """Calls `replace` with each leaf as a torch tensor, and whether it holds torch's tensors."""
+    payload, leaves, table = packed
+    of_tensors = {row if isinstance(row, int) else row[0] for row in table}
+    replaced = [replace(_native.to_torch(it), at in of_tensors) for at, it in enumerate(leaves)]
+    return payload, replaced, table
+
+
+def _take_leaf(leaf: int) -> Any:
+    """Stands in a pickle for a leaf. `_Unpickler` puts the real function in its place."""
     raise pickle.UnpicklingError("this pickle's arrays travel apart from it")
 
 
-def take_view(row: int) -> Any:
-    """Stands in a pickle for a torch tensor."""
-    raise pickle.UnpicklingError("this pickle's tensors travel apart from it")
+def _take_array(leaf: int, *layout: Any) -> Any:
+    """As `_take_leaf`, for a NumPy array."""
+    return _take_leaf(leaf)
 
 
-def take_leaf(leaf: int) -> Any:
-    """Stands in a pickle for a `pinlane.Tensor`."""
-    raise pickle.UnpicklingError("this pickle's tensors travel apart from it")
+def _take_view(row: int) -> Any:
+    """As `_take_leaf`, for a row of the table."""
+    return _take_leaf(row)
 
 
-class _Packer(ForkingPickler):
-    def __init__(self, file: io.BytesIO, views: Views | None) -> None:
+class _Pickler(ForkingPickler):
+    def __init__(self, file: io.BytesIO, views: Any) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.leaves: list[Any] = []
         self._views = views
-        # Every leaf of an uploaded batch goes to the device, where no NumPy array can be.
-        self._numpy = None if views and views.device else sys.modules.get("numpy")
+        self._numpy = numpy = sys.modules.get("numpy")
+        self._array_types = (numpy.ndarray, numpy.memmap) if numpy else ()
+        self._scalar_types = _numpy_packing.scalar_types(numpy) if numpy else {}
 
     def reducer_override(self, obj: Any) -> Any:
-        if type(obj) is _native.Tensor:
+        cls = type(obj)
+        if number := self._scalar_types.get(cls):
+            # NumPy's own reduction takes several times as long. Only it keeps a NaN's bits.
+            value = number(obj)
+            return (cls, (value,)) if value == value else NotImplemented
+        if cls is _native.Tensor:
             self.leaves.append(obj)
-            return take_leaf, (len(self.leaves) - 1,)
-        numpy = self._numpy
-        is_array = numpy and type(obj) in (numpy.ndarray, numpy.memmap)
-        if numpy and is_array and obj.nbytes and not obj.dtype.hasobject:
-            order = "F" if obj.flags.f_contiguous and not obj.flags.c_contiguous else "C"
-            elements = numpy.asarray(obj.T if order == "F" else obj)
-            self.leaves.append(elements[..., None].view(numpy.uint8))
-            return take_array, (
-                len(self.leaves) - 1,
-                obj.dtype,
-                obj.shape,
-                order,
-                type(obj) is numpy.memmap,
-            )
-        return self._views.reduce(obj) if self._views else NotImplemented
+            return _take_leaf, (len(self.leaves) - 1,)
+        if cls in self._array_types and obj.nbytes and not obj.dtype.hasobject:
+            elements, order = _numpy_packing.as_bytes(self._numpy, obj)
+            self.leaves.append(elements)
+            return _take_array, (len(self.leaves) - 1, obj.dtype, obj.shape, order, cls)
+        reduced = self._views.reduce(obj) if self._views else NotImplemented
+        return (_take_view, (reduced,)) if type(reduced) is int else reduced
 
 
-class _Unpacker(pickle.Unpickler):
-    leaves: list[Any]
-    views: list[Any]
+class _Unpickler(pickle.Unpickler):
+    def __init__(self, payload: bytes, leaves: list[Any], views: list[Any]) -> None:
+        super().__init__(io.BytesIO(payload))
+        # These must not refer to `self`: the pickle's memo would keep the batch in a cycle.
+        self._stand_ins: dict[str, Callable[..., Any]] = {
+            _take_leaf.__name__: leaves.__getitem__,
+            _take_view.__name__: views.__getitem__,
+            _take_array.__name__: lambda at, *rest: _numpy_packing.from_bytes(leaves[at], *rest),
+        }
 
     def find_class(self, module: str, name: str) -> Any:
-        if module != __name__:
-            return super().find_class(module, name)
-        if name == take_view.__name__:
-            return self.views.__getitem__
-        if name == take_leaf.__name__:
-            return self.leaves.__getitem__
-        leaves = self.leaves
-        return lambda leaf, *layout: _as_array(leaves[leaf], *layout)
-
-
-def _as_array(
-    leaf: _native.Tensor, dtype: Any, shape: tuple[int, ...], order: Any, is_memmap: bool
-) -> Any:
-    import numpy
-
-    # A `Sender` cannot know that its receiver uploads every leaf.
-    memory: Any = leaf if leaf.device == "cpu" else numpy.from_dlpack(leaf, device="cpu")
-    array: Any = numpy.ndarray(shape, dtype, buffer=memory, order=order)
-    return array.view(numpy.memmap) if is_memmap else array
+        if module == __name__ and name in self._stand_ins:
+            return self._stand_ins[name]
+        return super().find_class(module, name)

@@ -25,3 +25,11 @@ class Tagged:
 
     tag: str
     value: Any
+
+
+Adapted = tuple[Any, str, int] | Tagged | None
+"""What a packer makes of an object that is not built in.
+
+The tuple is an array that offers the buffer protocol or DLPack, the name of the type that it is to
+arrive as, and the address of what it may share with another array, or 0.
+"""

@@ -13,9 +13,7 @@ use crate::{
     error::Result,
     guarded::{Deadline, Guarded},
     outlet::Outlet,
-    stats,
-    tensor::Tensor,
-    tree::{self, Builder, Special},
+    stats, tree,
 };
 
 /// Stands for `inf`: a century, which a clock can still be advanced by.
@@ -52,22 +50,6 @@ pub fn receiver_options(given: &Bound<'_, PyDict>) -> Result<ReceiverOptions> {
     Ok(options)
 }
 
-/// Builds `pinlane.Tensor`s, and lets a function replace each `Tagged`.
-pub struct Plain<'a, 'py>(pub Python<'py>, pub Option<&'a Bound<'py, PyAny>>);
-
-impl<'py> Builder<'py> for Plain<'_, 'py> {
-    fn tensor(&mut self, tensor: pinlane::Tensor) -> Result<Bound<'py, PyAny>> {
-        Ok(Bound::new(self.0, Tensor(tensor))?.into_any())
-    }
-
-    fn tagged(&mut self, tagged: Bound<'py, PyAny>) -> Result<Bound<'py, PyAny>> {
-        Ok(match self.1 {
-            Some(replace) => replace.call1((tagged,))?,
-            None => tagged,
-        })
-    }
-}
-
 #[pyclass(frozen, module = "pinlane._native")]
 pub struct Receiver(Guarded<pinlane::Receiver>);
 
@@ -83,11 +65,11 @@ impl Receiver {
     fn recv<'py>(
         &self,
         timeout: Option<f64>,
-        untag: &Bound<'py, PyAny>,
+        unpacker: &Bound<'py, PyAny>,
     ) -> Result<Bound<'py, PyAny>> {
-        let (py, deadline) = (untag.py(), Deadline::after(timeout)?);
+        let (py, deadline) = (unpacker.py(), Deadline::after(timeout)?);
         let batch = (self.0).wait(py, deadline, |receiver, wait| receiver.recv_within(wait))?;
-        tree::to_object(py, batch.into_value(), &mut Plain(py, Some(untag)))
+        tree::to_object(batch.into_value(), unpacker)
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
@@ -119,21 +101,15 @@ impl Sender {
         Ok(Self(Guarded::new("Sender", sender)))
     }
 
-    /// `adapt` gives, for what is not plain Python, an array or something plainer, and says which.
     fn send(
         &self,
         object: &Bound<'_, PyAny>,
         timeout: Option<f64>,
-        adapt: &Bound<'_, PyAny>,
+        packer: &Bound<'_, PyAny>,
     ) -> Result<()> {
         let (py, deadline) = (object.py(), Deadline::after(timeout)?);
         let mut outlet = Outlet::new(py, &self.0, deadline);
-        let mut value = tree::from_object(object, 0, &mut |object| {
-            Ok(match adapt.call1((object,))?.extract()? {
-                (true, array) => Special::Tensor(outlet.copy(&array)?),
-                (false, other) => Special::Replaced(other),
-            })
-        })?;
+        let mut value = outlet.copy_all(tree::to_value(object, packer)?)?;
         (self.0).wait(py, deadline, |sender, wait| {
             sender.send_within(&mut value, wait)
         })

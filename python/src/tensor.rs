@@ -3,14 +3,17 @@
 use std::ffi::{c_int, c_void};
 
 use pinlane::{
-    Device, Layout, Stream,
+    DType, Device, Layout, Stream, bf16,
     dlpack::{DLDevice, DLManagedTensor, DLManagedTensorVersioned, Owned},
+    f16,
 };
 use pyo3::{
+    IntoPyObjectExt,
+    basic::CompareOp,
     exceptions::{PyBufferError, PyTypeError, PyValueError},
     ffi,
     prelude::*,
-    types::PyTuple,
+    types::{PyComplex, PyInt, PyString, PyTuple},
 };
 
 use crate::{
@@ -66,6 +69,34 @@ unsafe fn export<'py>(
     }
 }
 
+/// One element of `dtype` as a Python number.
+fn number<'py>(py: Python<'py>, dtype: DType, bytes: &[u8]) -> PyResult<Bound<'py, PyAny>> {
+    use bytemuck::pod_read_unaligned as read;
+    let complex =
+        |[real, imaginary]: [f64; 2]| Ok(PyComplex::from_doubles(py, real, imaginary).into_any());
+    match dtype {
+        DType::Bool => (bytes != [0]).into_bound_py_any(py),
+        DType::U8 => read::<u8>(bytes).into_bound_py_any(py),
+        DType::U16 => read::<u16>(bytes).into_bound_py_any(py),
+        DType::U32 => read::<u32>(bytes).into_bound_py_any(py),
+        DType::U64 => read::<u64>(bytes).into_bound_py_any(py),
+        DType::I8 => read::<i8>(bytes).into_bound_py_any(py),
+        DType::I16 => read::<i16>(bytes).into_bound_py_any(py),
+        DType::I32 => read::<i32>(bytes).into_bound_py_any(py),
+        DType::I64 => read::<i64>(bytes).into_bound_py_any(py),
+        DType::F16 => read::<f16>(bytes).to_f64().into_bound_py_any(py),
+        DType::BF16 => read::<bf16>(bytes).to_f64().into_bound_py_any(py),
+        DType::F32 => read::<f32>(bytes).into_bound_py_any(py),
+        DType::F64 => read::<f64>(bytes).into_bound_py_any(py),
+        DType::Complex32 => complex(read::<[f16; 2]>(bytes).map(f16::to_f64)),
+        DType::Complex64 => complex(read::<[f32; 2]>(bytes).map(f64::from)),
+        DType::Complex128 => complex(read(bytes)),
+        _ => Err(PyTypeError::new_err(format!(
+            "pinlane has no arithmetic for {dtype}: convert the tensor with torch.from_dlpack"
+        ))),
+    }
+}
+
 #[pymethods]
 impl Tensor {
     /// The size of each axis.
@@ -108,6 +139,51 @@ impl Tensor {
     #[getter]
     fn address(&self) -> usize {
         self.0.as_ptr() as usize
+    }
+
+    /// The only element, as a Python number.
+    pub fn item<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        if self.0.layout().len() != 1 {
+            return Err(PyValueError::new_err(format!(
+                "a tensor of {:?} is not one number: convert it with numpy.asarray or \
+                 torch.from_dlpack, or give the Receiver the option arrays=",
+                self.0.layout()
+            ))
+            .into());
+        }
+        let bytes = py.detach(|| self.0.to_bytes())?;
+        Ok(number(py, self.0.dtype(), &bytes)?)
+    }
+
+    fn __bool__(&self, py: Python<'_>) -> Result<bool> {
+        Ok(self.item(py)?.is_truthy()?)
+    }
+
+    // Without these two, `int` and `float` would parse the tensor's bytes as text.
+    fn __int__<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
+        Ok(py.get_type::<PyInt>().call1((self.item(py)?,))?)
+    }
+
+    fn __float__(&self, py: Python<'_>) -> Result<f64> {
+        Ok(self.item(py)?.extract()?)
+    }
+
+    /// Compares a tensor of one element as that number, and refuses any other.
+    fn __richcmp__<'py>(
+        &self,
+        other: &Bound<'py, PyAny>,
+        operator: CompareOp,
+    ) -> Result<Bound<'py, PyAny>> {
+        let py = other.py();
+        if other.is_none() || other.is_instance_of::<PyString>() {
+            return Ok(py.NotImplemented().into_bound(py));
+        }
+        Ok(self.item(py)?.rich_compare(other, operator)?)
+    }
+
+    /// By identity, as torch's tensors are hashed.
+    fn __hash__(slf: &Bound<'_, Self>) -> usize {
+        slf.as_ptr().addr()
     }
 
     /// NumPy asks for this only after the buffer protocol has failed, and would hide the failure.
@@ -180,6 +256,7 @@ impl Tensor {
             let message = format!("a tensor on {device} has no host buffer: use DLPack");
             return Err(PyBufferError::new_err(message));
         }
+        buffer::refuse_shapeless_writer(slf.py(), flags)?;
         // SAFETY: the object holds the tensor, which holds its memory.
         unsafe { buffer::export(view, flags, slf.as_any(), tensor.as_ptr(), tensor.layout()) }
     }
@@ -210,4 +287,14 @@ pub fn to_torch<'py>(tensor: &Bound<'py, Tensor>) -> Result<Bound<'py, PyAny>> {
     let (data, layout) = (inner.as_ptr(), inner.layout());
     // SAFETY: the owner and the anchor each hold a clone, and so the memory.
     Ok(unsafe { torch.wrap(data, layout, &device, inner.clone(), tensor.as_any()) }?)
+}
+
+/// The names of the dtypes that the installed torch can exchange with pinlane.
+#[pyfunction]
+pub fn torch_dtypes(py: Python<'_>) -> PyResult<Vec<&'static str>> {
+    Ok(Torch::get(py)?
+        .dtypes()
+        .iter()
+        .map(|it| it.name())
+        .collect())
 }

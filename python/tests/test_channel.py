@@ -1,6 +1,7 @@
 """Sender, Receiver, Tensor and Arena."""
 
 import array
+import collections
 import contextlib
 import ctypes
 import dataclasses
@@ -22,7 +23,7 @@ import pinlane
 
 @pytest.fixture
 def ends(name):
-    with pinlane.Receiver(name) as receiver, pinlane.Sender(name) as sender:
+    with pinlane.Receiver(name, arrays="pinlane") as receiver, pinlane.Sender(name) as sender:
         yield sender, receiver
 
 
@@ -127,7 +128,7 @@ class Record:
     tensor: torch.Tensor
 
 
-NEEDS_PICKLE = [Record(GRID, torch.ones(2)), {1: 2}, 2**64, "\ud800", np.array(["a"]), 1j]
+NEEDS_PICKLE = [Record(GRID, torch.ones(2)), {1}, 2**64, "\ud800", np.array([None]), 1j]
 
 
 @pytest.mark.parametrize("obj", NEEDS_PICKLE, ids=lambda obj: type(obj).__name__)
@@ -151,7 +152,7 @@ def test_the_arrays_of_a_pickled_object_lie_in_the_arena(name):
 def test_received_tensors_can_be_sent_on_inside_a_pickled_object(name, carry):
     tensors = carry([GRID, torch.ones(2, dtype=torch.bfloat16)])
     with pinlane.Receiver(name + "2", allow_pickle=True) as receiver:
-        pinlane.Sender(name + "2").send(dict(enumerate(tensors)))
+        pinlane.Sender(name + "2").send(collections.deque(tensors))
         got = receiver.recv(PATIENCE)
     assert_same(np.asarray(got[0]), GRID)
     assert_same(torch.from_dlpack(got[1]), torch.from_dlpack(tensors[1]))

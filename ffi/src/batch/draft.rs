@@ -2,7 +2,8 @@
 
 use std::mem;
 
-use pinlane::{Layout, Leaf, Map, Ragged, Result, TensorMut, Value, limits::MAX_DEPTH};
+use pinlane::limits::{MAX_DEPTH, Tally};
+use pinlane::{Layout, Leaf, Map, Ragged, Result, TensorMut, Value};
 
 use crate::boundary::fault;
 
@@ -18,7 +19,7 @@ pub(super) enum Container {
     Embedding,
 }
 
-/// Every failed call leaves it as it was.
+/// A batch's tree while C writes it. A call that fails leaves it as it was.
 pub(super) struct Draft {
     root: Node,
     /// Whether one nameless value has taken the place of the root map.
@@ -26,6 +27,8 @@ pub(super) struct Draft {
     /// The containers that have begun and not ended, each with its items as a map or a list. Each
     /// holds its place with the last item of its parent.
     open: Vec<(Container, Node)>,
+    /// The values and bytes so far. The depth is the length of `open`.
+    tally: Tally,
 }
 
 /// Lets a ragged tensor be checked without giving up its parts.
@@ -104,6 +107,7 @@ impl Draft {
             root: Value::Map(Map::new()),
             is_replaced: false,
             open: Vec::new(),
+            tally: Tally::new(),
         }
     }
 
@@ -112,27 +116,42 @@ impl Draft {
     pub fn clear(&mut self) {
         (self.root, self.is_replaced) = (Value::Map(Map::new()), false);
         self.open.clear();
+        self.tally = Tally::new();
     }
 
-    /// Lets `send` take the tree. The next one gets its room now, when no batch waits for that.
+    /// Lets `send` take the tree, and allocates the next one's map while no batch waits for it.
     #[inline]
     pub fn hand_to(&mut self, send: impl FnOnce(&mut Node) -> Result<()>) -> Result<()> {
         let root = self.finished()?;
         let fields = root.as_map().map_or(0, Map::len);
         send(root)?;
         (self.root, self.is_replaced) = (Value::Map(Map::with_capacity(fields)), false);
+        self.tally = Tally::new();
         Ok(())
     }
 
     /// Adds an item to the innermost open container, or else to the root.
     #[inline(always)]
     pub fn add(&mut self, name: Option<&str>, item: Node) -> Result<()> {
+        let mut tally = self.tally;
+        // A nameless root is counted already, and a ragged tensor's parts are not values.
+        let is_child = (self.open.last()).map_or(name.is_some(), |(it, _)| !it.is_ragged());
+        tally.add_values(is_child.into())?;
+        let text = item.as_str().map(str::as_bytes).or(item.as_bytes());
+        tally.add_bytes(name.map_or(0, str::len) + text.map_or(0, <[u8]>::len))?;
         match (name, &mut self.root) {
             (Some(name), Value::Map(map)) if self.open.is_empty() && !self.is_replaced => {
-                map.insert(name, item).map(drop)
+                map.insert(name, item)?;
             }
-            _ => self.add_elsewhere(name, item),
+            _ => self.add_elsewhere(name, item)?,
         }
+        self.tally = tally;
+        Ok(())
+    }
+
+    /// Fails if `len` more bytes would pass the limit of a manifest.
+    pub fn check_room_for(&self, len: usize) -> Result<()> {
+        { self.tally }.add_bytes(len)
     }
 
     fn add_elsewhere(&mut self, name: Option<&str>, item: Node) -> Result<()> {
@@ -173,7 +192,12 @@ impl Draft {
                 "a batch may nest at most {MAX_DEPTH} deep"
             ));
         }
-        self.add(name, Value::None)?;
+        // Until the container ends, a tag holds its place, and so counts against the limit.
+        let placeholder = match &container {
+            Container::Tagged(tag) => Value::Str(tag.clone()),
+            _ => Value::None,
+        };
+        self.add(name, placeholder)?;
         let items = match container {
             Container::Map => Value::Map(Map::new()),
             _ => Value::List(Vec::new()),

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::ptr;
 
 use pinlane::dlpack::{DLManagedTensorVersioned, Managed, View};
-use pinlane::{Layout, Result, Stream, Strided, TensorMut, Value, limits::MAX_MANIFEST_BYTES};
+use pinlane::{Layout, Result, Stream, Strided, TensorMut, Value};
 
 use super::dtype::{layout, pinlane_dtype};
 use super::writing::{add, pinlane_batch_mut};
@@ -208,14 +208,14 @@ pub unsafe extern "C" fn pinlane_batch_mut_float(
 ///
 /// # Safety
 /// `start` is null or addresses `len` bytes.
-unsafe fn inline_bytes(name: &str, start: *const u8, len: usize) -> Result<Vec<u8>> {
-    if len > MAX_MANIFEST_BYTES {
-        let limit = MAX_MANIFEST_BYTES;
-        return Err(fault!(
-            InvalidInput,
-            "`{name}` has {len} bytes, and the limit is {limit}"
-        ));
-    }
+unsafe fn inline_bytes(
+    batch: &mut pinlane_batch_mut,
+    name: &str,
+    start: *const u8,
+    len: usize,
+) -> Result<Vec<u8>> {
+    let too_long = |cause| fault!(InvalidInput, "`{name}` has {len} bytes: {cause}");
+    batch.draft()?.check_room_for(len).map_err(too_long)?;
     // SAFETY: the caller's promise.
     unsafe { owned_slice(name, start, len) }
 }
@@ -233,8 +233,8 @@ pub unsafe extern "C" fn pinlane_batch_mut_str(
     let not_utf8 = |error| fault!(InvalidInput, "`text` is not UTF-8: {error}");
     // SAFETY: the header asks for a C string and `len` bytes.
     guard(|| unsafe {
-        add(batch, name, |_| {
-            let text = String::from_utf8(inline_bytes("text", text.cast(), len)?);
+        add(batch, name, |batch| {
+            let text = String::from_utf8(inline_bytes(batch, "text", text.cast(), len)?);
             text.map(Value::Str).map_err(not_utf8)
         })
     })
@@ -252,8 +252,8 @@ pub unsafe extern "C" fn pinlane_batch_mut_bytes(
 ) -> pinlane_status {
     // SAFETY: the header asks for a C string and `len` bytes.
     guard(|| unsafe {
-        add(batch, name, |_| {
-            inline_bytes("data", data.cast(), len).map(Value::Bytes)
+        add(batch, name, |batch| {
+            inline_bytes(batch, "data", data.cast(), len).map(Value::Bytes)
         })
     })
 }

@@ -138,11 +138,7 @@ pub extern "C" fn pinlane_tensor_to_dlpack(
 ) -> pinlane_status {
     guard(|| {
         need!(tensor, managed);
-        let (view, owner) = (&tensor.0, tensor.0.clone());
-        // SAFETY: a clone keeps the tensor's bytes where they are.
-        let owned =
-            unsafe { Owned::export(view.as_ptr(), view.layout(), &view.device(), 0, owner) };
-        *managed = owned.into_raw().as_ptr();
+        *managed = <Owned>::from(tensor.0.clone()).into_raw().as_ptr();
         Ok(())
     })
 }

@@ -1,6 +1,6 @@
 //! A foreign array, whichever protocol it speaks.
 
-use pinlane::{Device, Layout, Strided, TensorMut, dlpack::View};
+use pinlane::{Device, Error, ErrorKind, Layout, Strided, TensorMut, dlpack::View};
 
 use super::buffer::Buffer;
 
@@ -37,7 +37,8 @@ impl Array<'_> {
         }
     }
 
-    fn strided(&self) -> pinlane::Result<Strided<'_>> {
+    /// The elements of a host array, to copy from.
+    pub fn strided(&self) -> pinlane::Result<Strided<'_>> {
         match self {
             Self::Dlpack(view) => view.strided(),
             Self::Buffer(buffer) => buffer.strided(),
@@ -56,13 +57,16 @@ impl Array<'_> {
     }
 
     /// The description of an array on a device, for a copy that runs without the GIL.
-    pub fn on_device(&self) -> pinlane::Result<Option<(Device, usize, Layout)>> {
+    pub fn on_device(&self) -> pinlane::Result<(Device, usize, Layout)> {
         match self {
             Self::Dlpack(view) if !view.device().is_cpu() => {
                 let address = view.as_ptr() as usize;
-                Ok(Some((view.device().clone(), address, view.dense_layout()?)))
+                Ok((view.device().clone(), address, view.dense_layout()?))
             }
-            _ => Ok(None),
+            _ => Err(Error::new(
+                ErrorKind::InvalidInput,
+                "an array left its device while it was sent",
+            )),
         }
     }
 }

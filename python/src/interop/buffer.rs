@@ -44,6 +44,25 @@ const FORMATS: [(DType, &CStr); 14] = [
     (DType::Complex128, c"Zd"),
 ];
 
+/// Whether the buffer protocol, and so NumPy, has this dtype.
+pub fn has_format(dtype: DType) -> bool {
+    FORMATS.iter().any(|(known, _)| *known == dtype)
+}
+
+/// Refuses the request by which `torch.asarray` would take a tensor for flat `float32` numbers.
+///
+/// torch asks for writable memory with no shape. When that fails it asks for read-only memory,
+/// with the first exception still set. Other readers of plain bytes, such as `zlib`, are served.
+pub fn refuse_shapeless_writer(py: Python<'_>, flags: c_int) -> PyResult<()> {
+    if PyErr::take(py).is_some() || flags == ffi::PyBUF_WRITABLE {
+        return Err(PyBufferError::new_err(
+            "a pinlane.Tensor does not lend writable memory without its dtype and shape: use \
+             torch.from_dlpack(tensor), numpy.asarray(tensor) or memoryview(tensor)",
+        ));
+    }
+    Ok(())
+}
+
 /// The dtype of a format, and whether its bytes are in the other order.
 fn parse(format: &[u8], size: usize) -> Option<(DType, bool)> {
     let big = cfg!(target_endian = "big");

@@ -53,7 +53,7 @@ pub fn wrap<M: Kind>(py: Python<'_>, tensor: Owned<M>) -> PyResult<Bound<'_, PyA
 }
 
 /// A producer's capsule. It is never consumed, so its own destructor releases the tensor.
-pub struct Capsule<'py>(Bound<'py, PyAny>);
+pub struct Capsule<'py>(pub Bound<'py, PyAny>);
 
 impl<'py> Capsule<'py> {
     /// Asks `producer` for its memory. A CUDA producer makes the legacy stream wait for it.
@@ -88,9 +88,5 @@ impl<'py> Capsule<'py> {
         }
         let message = format!("__dlpack__ returned {:?}, not a DLPack capsule", self.0);
         Err(PyTypeError::new_err(message).into())
-    }
-
-    pub fn into_inner(self) -> Bound<'py, PyAny> {
-        self.0
     }
 }

@@ -12,11 +12,16 @@ use pinlane::{
         DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, Owned, View,
     },
 };
-use pyo3::{ffi, intern, prelude::*, sync::PyOnceLock, types::PyCapsule};
+use pyo3::{
+    ffi, intern,
+    prelude::*,
+    sync::PyOnceLock,
+    types::{IntoPyDict, PyCapsule},
+};
 
 use super::{
     capsule::{self, Capsule},
-    torch_flags::Places,
+    torch_flags::Offsets,
 };
 use crate::error::Result;
 
@@ -47,30 +52,71 @@ impl Exchange {
     }
 }
 
-/// What we use of the module.
+/// The parts of torch that the native module calls.
 pub struct Torch {
     module: Py<PyModule>,
     tensor_type: Py<PyAny>,
-    places: PyOnceLock<Option<Places>>,
+    offsets: PyOnceLock<Option<Offsets>>,
     untyped_storage: Py<PyAny>,
     exchange: Option<Exchange>,
+    /// `to_dlpack`, which unlike `Tensor.__dlpack__` runs no Python code.
+    to_capsule: Py<PyAny>,
+    from_capsule: Py<PyAny>,
+    /// The dtypes that this torch can exchange through DLPack.
+    dtypes: Vec<DType>,
 }
+
+static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
 
 impl Torch {
     /// Imports torch.
     pub fn get(py: Python<'_>) -> PyResult<&'static Self> {
-        static TORCH: PyOnceLock<Torch> = PyOnceLock::new();
         TORCH.get_or_try_init(py, || {
             let module = py.import("torch")?;
             let tensor_type = module.getattr("Tensor")?;
+            let to_capsule = py.import("torch.utils.dlpack")?.getattr("to_dlpack")?;
+            let from_capsule = module.getattr("_C")?.getattr("_from_dlpack")?;
+            let is_exchanged = |dtype: &DType| -> PyResult<_> {
+                let options = [("dtype", module.getattr(dtype.name())?)].into_py_dict(py)?;
+                options.set_item("device", "cpu")?;
+                let empty = module.call_method("empty", (0,), Some(&options))?;
+                from_capsule.call1((to_capsule.call1((empty,))?,))
+            };
+            // Making a tensor of `complex32` warns that the dtype is experimental.
+            let is_known =
+                |dtype: &DType| *dtype == DType::Complex32 || is_exchanged(dtype).is_ok();
             Ok(Self {
-                places: PyOnceLock::new(),
+                dtypes: DType::ALL.iter().copied().filter(is_known).collect(),
+                to_capsule: to_capsule.unbind(),
+                from_capsule: from_capsule.unbind(),
+                offsets: PyOnceLock::new(),
                 untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
                 exchange: Exchange::of(&tensor_type),
                 tensor_type: tensor_type.unbind(),
                 module: module.unbind(),
             })
         })
+    }
+
+    /// As [`get`](Self::get), if the program has imported torch.
+    pub fn if_imported(py: Python<'_>) -> PyResult<Option<&'static Self>> {
+        let is_imported =
+            TORCH.get(py).is_some() || py.import("sys")?.getattr("modules")?.contains("torch")?;
+        is_imported.then(|| Self::get(py)).transpose()
+    }
+
+    /// The dtypes that this torch can exchange through DLPack.
+    pub fn dtypes(&self) -> &[DType] {
+        &self.dtypes
+    }
+
+    /// Whether this torch can wrap a tensor of `dtype` on `device`.
+    pub fn can_hold(&self, py: Python<'_>, dtype: DType, device: &Device) -> PyResult<bool> {
+        let has_cuda = || {
+            let cuda = self.module.bind(py).getattr(intern!(py, "cuda"))?;
+            cuda.call_method0(intern!(py, "is_available"))?.is_truthy()
+        };
+        Ok(self.dtypes.contains(&dtype) && (device.is_cpu() || has_cuda()?))
     }
 
     /// Whether `object` is a tensor, and of no subclass.
@@ -89,11 +135,13 @@ impl Torch {
         use DType::*;
         let is_integer = matches!(dtype, Bool | U8 | U16 | U32 | U64 | I8 | I16 | I32 | I64);
         let is_complex = matches!(dtype, Complex32 | Complex64 | Complex128);
-        let places = (self.places).get_or_init(py, || Places::find(self.module.bind(py)));
+        let offsets = (self.offsets).get_or_init(py, || Offsets::find(self.module.bind(py)));
         for tensor in tensors {
             assert!(self.is_tensor(tensor));
-            // SAFETY: it is a tensor.
-            let known = places.as_ref().map(|places| unsafe { places.read(tensor) });
+            // SAFETY: the assertion has shown that the object is a tensor.
+            let known = offsets
+                .as_ref()
+                .map(|offsets| unsafe { offsets.read(tensor) });
             let (has_no_sign, needs_no_gradient) = known.unwrap_or_default();
             let says = |method| tensor.call_method0(method)?.is_truthy();
             if !has_no_sign
@@ -117,7 +165,7 @@ impl Torch {
         match self.describe(tensor)? {
             // SAFETY: the description is valid during the visit.
             Some(description) => visit(unsafe { View::of(&description) }?),
-            None => visit(Capsule::of(tensor)?.view()?),
+            None => visit(Capsule(self.to_capsule.bind(tensor.py()).call1((tensor,))?).view()?),
         }
     }
 
@@ -206,9 +254,7 @@ impl Torch {
             let export =
                 unsafe { Owned::<DLManagedTensor>::export(data, layout, device, 0, owner) };
             let arguments = (capsule::wrap(py, export)?,);
-            self.module
-                .bind(py)
-                .call_method1("from_dlpack", arguments)?
+            self.from_capsule.bind(py).call1(arguments)?
         };
         let storage = self.untyped_storage.bind(py).call1((&tensor,))?;
         storage.setattr(intern!(py, "_pinlane_block"), anchor)?;

@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     interop::{Array, Torch, buffer},
     outlet::{Outlet, Sends},
-    tree,
+    tree::{self, ArrayType},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -169,12 +169,16 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         }
     }
 
+    fn reserve(&self, layout: Layout) -> Result<TensorMut> {
+        self.outlet.reserve(&ArrayType::Torch.mark(layout))
+    }
+
     fn numbers<E: Element>(
         &self,
         column: &[Object<'py>],
         convert: impl Fn(&Object<'py>) -> Option<E>,
     ) -> Result<Option<TensorMut>> {
-        let mut stacked = self.outlet.reserve(&Layout::of::<E>([column.len()])?)?;
+        let mut stacked = self.reserve(Layout::of::<E>([column.len()])?)?;
         for (slot, number) in stacked.as_mut_slice()?.iter_mut().zip(column) {
             *slot = or_decline!(convert(number));
         }
@@ -213,7 +217,7 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             .into_iter()
             .chain(row.shape().iter().copied());
         let layout = or_decline!(Layout::new(dtype, shape.collect::<SmallVec<[_; 8]>>()).ok());
-        let mut stacked = self.outlet.reserve(&layout)?;
+        let mut stacked = self.reserve(layout)?;
         for (index, sample) in column.iter().enumerate() {
             let offset = index * row.byte_len();
             let write = |bytes: &[u8]| stacked.write_at(offset, bytes);

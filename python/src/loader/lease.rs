@@ -5,10 +5,15 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use pinlane::{Device, Layout, Leaf, TensorMut};
-use pyo3::prelude::*;
+use pinlane::{Device, Layout, Leaf, TensorMut, Value};
+use pyo3::{prelude::*, types::PyList};
 
-use crate::{error::Result, interop::Torch};
+use crate::{
+    error::Result,
+    interop::Torch,
+    outlet::{Outlet, Sends},
+    tree::{self, Source},
+};
 
 /// A leased block, as its storage holds it.
 #[pyclass(frozen, module = "pinlane._native")]
@@ -40,52 +45,53 @@ impl Leases {
     }
 
     /// The leased block that is exactly these bytes.
-    pub fn find(&self, bytes: &[u8]) -> Option<Arc<TensorMut>> {
+    fn find(&self, bytes: &[u8]) -> Option<Arc<TensorMut>> {
         let leases = self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let block = leases.get(&(bytes.as_ptr() as usize))?.upgrade()?;
         (block.layout().byte_len() == bytes.len()).then_some(block)
     }
-}
 
-/// A tensor of a batch that is about to be sent.
-pub enum Staged {
-    Copied(TensorMut),
-    /// It goes as it lies, under this layout, unless user code keeps it.
-    Leased(Arc<TensorMut>, Layout),
-}
-
-impl Leaf for Staged {
-    fn layout(&self) -> &Layout {
-        match self {
-            Self::Copied(tensor) => tensor.layout(),
-            Self::Leased(_, layout) => layout,
-        }
-    }
-
-    fn host_bytes(&self) -> Option<&[u8]> {
-        match self {
-            Self::Copied(tensor) => tensor.host_bytes(),
-            Self::Leased(block, _) => block.host_bytes(),
-        }
-    }
-}
-
-impl Staged {
-    /// A block that nobody else can reach. Call it once the batch's Python objects are gone.
-    pub fn settle(self, reserve: impl FnOnce(&Layout) -> Result<TensorMut>) -> Result<TensorMut> {
-        match self {
-            Self::Copied(tensor) => Ok(tensor),
-            Self::Leased(block, layout) => match Arc::try_unwrap(block) {
+    /// Takes the last item of `holder` and returns it as a tree to send. A leased tensor is not
+    /// copied if the item held the last reference to it.
+    pub fn take_batch<S: Sends>(
+        &self,
+        holder: &Bound<'_, PyList>,
+        packer: &Bound<'_, PyAny>,
+        outlet: &mut Outlet<'_, '_, S>,
+    ) -> Result<Value<TensorMut>> {
+        let sources = tree::to_value(&holder.call_method0("pop")?, packer)?;
+        // The first pass drops the batch's Python objects, so the second can tell who else has a block.
+        let staged = tree::try_map(sources, |source| self.stage(&source, outlet))?;
+        tree::try_map(staged, |staged| match staged {
+            Staged::Copied(tensor) => Ok(tensor),
+            Staged::Leased(block, layout) => match Arc::try_unwrap(block) {
                 Ok(mut block) => {
                     block.set_layout(layout)?;
                     Ok(block)
                 }
                 Err(kept) => {
-                    let mut copy = reserve(&layout)?;
+                    let mut copy = outlet.reserve(&layout)?;
                     copy.write_at(0, kept.as_bytes()?)?;
                     Ok(copy)
                 }
             },
-        }
+        })
     }
+
+    fn stage<S: Sends>(&self, source: &Source, outlet: &mut Outlet<'_, '_, S>) -> Result<Staged> {
+        let leased = source.read(outlet.py, |array| {
+            Ok(array.as_bytes().and_then(|bytes| self.find(bytes)))
+        })?;
+        Ok(match leased {
+            Some(block) => Staged::Leased(block, source.layout().clone()),
+            None => Staged::Copied(outlet.copy(source)?),
+        })
+    }
+}
+
+/// A tensor of a batch that is about to be sent.
+enum Staged {
+    Copied(TensorMut),
+    /// The block is sent where it lies, under this layout, unless user code keeps it.
+    Leased(Arc<TensorMut>, Layout),
 }

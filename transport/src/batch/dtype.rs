@@ -34,8 +34,7 @@ macro_rules! dtypes {
                 }
             }
 
-            /// The dtype with this number.
-            #[doc(hidden)]
+            /// The dtype whose number, `dtype as u8`, is `code`.
             #[inline]
             pub const fn from_code(code: u8) -> Option<Self> {
                 match code {
@@ -45,7 +44,6 @@ macro_rules! dtypes {
             }
 
             /// DLPack's type code and bits.
-            #[doc(hidden)]
             #[inline]
             pub const fn to_dlpack(self) -> (u8, u8) {
                 match self {
@@ -110,7 +108,6 @@ dtypes! {
 
 impl DType {
     /// The dtype with DLPack's type code and bits.
-    #[doc(hidden)]
     #[inline]
     pub fn from_dlpack(code: u8, bits: u8) -> Option<Self> {
         let mut all = Self::ALL.iter().copied();

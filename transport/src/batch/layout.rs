@@ -1,6 +1,9 @@
 //! How a tensor's elements lie in its bytes.
 
-use std::fmt;
+use std::{
+    fmt,
+    hash::{Hash, Hasher},
+};
 
 use smallvec::SmallVec;
 
@@ -31,12 +34,26 @@ pub trait Leaf {
 /// assert_eq!(channels_last.byte_len(), 8 * 3 * 4 * 4 * 4);
 /// # Ok::<(), pinlane::Error>(())
 /// ```
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Eq)]
 pub struct Layout {
     axes: Axes,
     len: usize,
     dtype: DType,
     contiguous: bool,
+    hint: u8,
+}
+
+impl PartialEq for Layout {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        self.dtype == other.dtype && self.axes == other.axes
+    }
+}
+
+impl Hash for Layout {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (self.dtype, &self.axes).hash(state);
+    }
 }
 
 /// The shape followed by the strides. Unused inline words are zero, so that equality can be derived.
@@ -121,6 +138,7 @@ impl Layout {
             len,
             dtype,
             contiguous: true,
+            hint: 0,
         })
     }
 
@@ -161,6 +179,20 @@ impl Layout {
         }
         self.contiguous = false;
         Ok(self)
+    }
+
+    /// The same layout with a [`hint`](Self::hint).
+    #[inline]
+    #[must_use]
+    pub fn with_hint(self, hint: u8) -> Self {
+        Self { hint, ..self }
+    }
+
+    /// A byte that travels with a tensor and tells a language binding which array type was sent,
+    /// such as NumPy's or torch's. It is 0 unless a binding set it, and equality ignores it.
+    #[inline]
+    pub fn hint(&self) -> u8 {
+        self.hint
     }
 
     /// The type of the elements.

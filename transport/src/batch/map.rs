@@ -9,7 +9,7 @@ use std::{
 use hashbrown::HashTable;
 use smol_str::SmolStr;
 
-use super::Value;
+use super::{Value, limits::Tally};
 use crate::error::{Result, bail};
 
 /// Up to this many keys, comparing them all is faster than hashing one.
@@ -64,7 +64,8 @@ impl<T> Map<T> {
         }
     }
 
-    /// Adds an entry at the end, and returns its value. Fails if the key is already there.
+    /// Adds an entry at the end, and returns its value. Fails if the key is already there, or if
+    /// the map would hold more values than a batch may.
     #[inline]
     pub fn insert(
         &mut self,
@@ -76,6 +77,9 @@ impl<T> Map<T> {
             bail!(InvalidInput, "the key {key:?} appears twice");
         }
         let position = self.entries.len();
+        if position >= SEARCH_LIMIT {
+            Tally::new().add_values(position + 1)?;
+        }
         self.entries.push((SmolStr::new(key), value.into()));
         if position >= SEARCH_LIMIT || self.index.is_some() {
             self.index.get_or_insert_default().catch_up(&self.entries);
@@ -110,7 +114,6 @@ impl<T> Map<T> {
     }
 
     /// The entry at `position` in the order of insertion.
-    #[doc(hidden)]
     pub fn entry_at(&self, position: usize) -> Option<(&str, &Value<T>)> {
         let (key, value) = self.entries.get(position)?;
         Some((key, value))

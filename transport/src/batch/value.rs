@@ -6,7 +6,8 @@ use super::{Map, Ragged};
 ///
 /// Walking, comparing and dropping a value recurse once for each level. A received value has at most
 /// [`MAX_DEPTH`](super::limits::MAX_DEPTH) levels. A deeper one is refused when it is sent, but
-/// stays its maker's to drop: code that builds values from foreign input should stop at that depth.
+/// stays its maker's to drop: code that builds values from foreign input should count them with a
+/// [`Tally`](super::limits::Tally).
 ///
 /// ```
 /// use pinlane::{Map, Value};

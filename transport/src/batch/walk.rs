@@ -23,14 +23,15 @@ impl<T> Value<T> {
     }
 
     /// Calls `visit` on every ragged tensor, until it fails.
-    #[doc(hidden)]
-    pub fn for_each_ragged(&self, mut visit: impl FnMut(&Ragged<T>) -> Result<()>) -> Result<()> {
+    pub(crate) fn for_each_ragged(
+        &self,
+        mut visit: impl FnMut(&Ragged<T>) -> Result<()>,
+    ) -> Result<()> {
         self.visit(&mut |value| value.as_ragged().map_or(Ok(()), &mut visit))
     }
 
     /// Calls `visit` on every tensor, in the order of [`for_each_tensor`](Self::for_each_tensor),
     /// until it fails.
-    #[doc(hidden)]
     #[inline]
     pub fn try_for_each_tensor_mut(
         &mut self,

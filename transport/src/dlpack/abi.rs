@@ -105,7 +105,7 @@ pub struct DLTensor {
 pub struct DLManagedTensor {
     /// The tensor.
     pub dl_tensor: DLTensor,
-    /// The producer's own.
+    /// Private to the producer.
     pub manager_ctx: *mut c_void,
     /// Called once, when the consumer is done.
     pub deleter: Option<unsafe extern "C" fn(*mut DLManagedTensor)>,
@@ -117,7 +117,7 @@ pub struct DLManagedTensor {
 pub struct DLManagedTensorVersioned {
     /// The layout of everything after `deleter`.
     pub version: DLPackVersion,
-    /// The producer's own.
+    /// Private to the producer.
     pub manager_ctx: *mut c_void,
     /// Called once, when the consumer is done.
     pub deleter: Option<unsafe extern "C" fn(*mut DLManagedTensorVersioned)>,

@@ -12,21 +12,28 @@ use super::{
     DLDataType, DLDevice, DLManagedTensor, DLManagedTensorVersioned, DLPackVersion, DLTensor, View,
 };
 use crate::{
-    Device, Layout,
+    Device, Layout, Tensor,
     error::{Result, bail},
 };
 
 type Deleter<M> = unsafe extern "C" fn(*mut M);
 
-/// Either form of managed tensor.
-pub trait Managed: Sized {
-    /// Builds one. The old form has no room for `flags`.
+mod sealed {
+    /// [`Owned`](super::Owned) trusts what a managed tensor says about itself.
+    pub trait Sealed {}
+    impl Sealed for super::DLManagedTensor {}
+    impl Sealed for super::DLManagedTensorVersioned {}
+}
+
+/// Either form of managed tensor: [`DLManagedTensorVersioned`] or the older [`DLManagedTensor`].
+pub trait Managed: sealed::Sealed + Sized {
+    /// Builds a managed tensor. The older form has no room for `flags`.
     fn new(tensor: DLTensor, flags: u64, deleter: Deleter<Self>) -> Self;
 
-    /// Its deleter, which every version keeps in the same place.
+    /// The deleter, which every version keeps in the same place.
     fn deleter(&self) -> Option<Deleter<Self>>;
 
-    /// Its tensor, if its version is one that we can read.
+    /// The description of the tensor. Fails if its major version is not 1.
     fn tensor(&self) -> Result<&DLTensor>;
 }
 
@@ -77,7 +84,7 @@ impl Managed for DLManagedTensorVersioned {
 
 /// A managed tensor whose deleter runs on drop.
 #[derive(Debug)]
-pub struct Owned<M: Managed>(NonNull<M>);
+pub struct Owned<M: Managed = DLManagedTensorVersioned>(NonNull<M>);
 
 // SAFETY: DLPack lets any thread read a managed tensor and call its deleter.
 unsafe impl<M: Managed> Send for Owned<M> {}
@@ -151,7 +158,7 @@ impl<M: Managed> Owned<M> {
     ///
     /// # Safety
     ///
-    /// It must be as DLPack requires, and nobody else may call its deleter.
+    /// `managed` must be as DLPack requires, and nobody else may call its deleter.
     pub unsafe fn from_raw(managed: NonNull<M>) -> Self {
         Self(managed)
     }
@@ -161,10 +168,21 @@ impl<M: Managed> Owned<M> {
         ManuallyDrop::new(self).0
     }
 
-    /// Checks the description.
+    /// Checks the description, and lends the memory that it describes.
     pub fn view(&self) -> Result<View<'_>> {
         // SAFETY: the struct and all that it points to stay valid until its deleter runs.
         unsafe { View::of(self.0.as_ref().tensor()?) }
+    }
+}
+
+/// Exports a received tensor. For one on a device, first call [`Tensor::prepare_for`] with the
+/// stream of the library that will read it.
+impl<M: Managed> From<Tensor> for Owned<M> {
+    #[inline]
+    fn from(tensor: Tensor) -> Self {
+        let (data, layout, device) = (tensor.as_ptr(), tensor.layout().clone(), tensor.device());
+        // SAFETY: a tensor's memory lives as long as the tensor.
+        unsafe { Self::export(data, &layout, &device, 0, tensor) }
     }
 }
 

@@ -27,7 +27,7 @@ impl<'a> View<'a> {
     ///
     /// # Safety
     ///
-    /// Its pointers must be null or address what it says, unchanged for `'a`.
+    /// The pointers in `tensor` must be null or address what it says, unchanged for `'a`.
     #[inline]
     pub unsafe fn of(tensor: &'a DLTensor) -> Result<Self> {
         let DLDataType { code, bits, lanes } = tensor.dtype;

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Header, PERMUTED, Place, Tally, blame_peer, tag};
+use super::{HINTED, Header, PERMUTED, Place, Tally, blame_peer, tag};
 use crate::{
     batch::{DType, Layout, Leaf, Map, Ragged, Value, wire::Reader},
     error::{Result, bail},
@@ -27,7 +27,7 @@ pub(crate) fn decode_tree<T: Leaf>(
         reader: Reader::new(tree),
         tree_len: tree.len(),
         leaf,
-        tally: Tally::ROOT,
+        tally: Tally::new(),
     };
     decoder.value(root)?;
     decoder.reader.finish()
@@ -59,7 +59,7 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
     #[inline]
     fn enter(&mut self, children: usize) -> Result<()> {
         self.tally.enter(children).map_err(blame_peer)?;
-        let (nodes, len) = (self.tally.nodes, self.tree_len);
+        let (nodes, len) = (self.tally.values(), self.tree_len);
         if nodes > len {
             bail!(
                 Protocol,
@@ -142,6 +142,8 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
 #[inline(always)]
 fn read_layout(reader: &mut Reader<'_>) -> Result<Layout> {
     let [code, rank] = reader.pod::<[u8; 2]>()?;
+    let hint = if code & HINTED == 0 { 0 } else { reader.u8()? };
+    let code = code & !HINTED;
     let Some(dtype) = DType::from_code(code) else {
         bail!(
             Protocol,
@@ -158,7 +160,7 @@ fn read_layout(reader: &mut Reader<'_>) -> Result<Layout> {
         true => Layout::with_strides(dtype, shape, strides),
         false => Layout::new(dtype, shape),
     };
-    layout.map_err(blame_peer)
+    layout.map(|it| it.with_hint(hint)).map_err(blame_peer)
 }
 
 #[inline]

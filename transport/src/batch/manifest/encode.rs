@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{PERMUTED, Place, Tally, check_size, tag};
+use super::{HINTED, PERMUTED, Place, Tally, check_size, tag};
 use crate::{
     batch::{Leaf, Map, Ragged, RaggedKind, Value, wire::Put},
     error::Result,
@@ -20,7 +20,7 @@ pub(crate) fn encode_tree<T: Leaf>(
     Encoder {
         out,
         place,
-        tally: Tally::ROOT,
+        tally: Tally::new(),
         leaf: PhantomData,
     }
     .value(value)
@@ -101,8 +101,11 @@ impl<T: Leaf, F: FnMut(&T) -> Result<Place>> Encoder<'_, T, F> {
             true => (0, &[][..]),
             false => (PERMUTED, layout.strides()),
         };
-        self.out
-            .put_pod(&[layout.dtype() as u8, layout.shape().len() as u8 | flag]);
+        let (dtype, rank) = (layout.dtype() as u8, layout.shape().len() as u8 | flag);
+        match layout.hint() {
+            0 => self.out.put_pod(&[dtype, rank]),
+            hint => self.out.put_pod(&[dtype | HINTED, rank, hint]),
+        }
         for &number in layout.shape().iter().chain(strides) {
             self.out.put_varint(number as u64);
         }

@@ -4,7 +4,8 @@
 //! manifest = value, header, the header's length (u32)
 //! header   = ticket, counted device UUIDs, counted blocks (slot, origin, offset, len), note
 //! value    = tag (u8), then what the tag calls for; a container's children follow it
-//! tensor   = dtype (u8), rank (u8, plus PERMUTED), shape, strides if permuted, place
+//! tensor   = dtype (u8, plus HINTED), rank (u8, plus PERMUTED), hint (u8) if hinted, shape,
+//!            strides if permuted, place
 //! place    = 0 and an origin, or 1 + a block's index and an offset
 //! ```
 //!
@@ -19,8 +20,8 @@ pub(crate) use decode::decode_tree;
 pub(crate) use encode::encode_tree;
 pub(crate) use header::{BlockRef, Header, finish, split};
 
-use super::limits::{MAX_DEPTH, MAX_MANIFEST_BYTES, MAX_NODES};
-use crate::error::{Error, ErrorKind, Result, bail};
+use super::limits::{Tally, check_manifest_size as check_size};
+use crate::error::{Error, ErrorKind};
 
 /// Where a tensor's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,54 +53,8 @@ mod tag {
 /// Added to a tensor's rank when its strides follow its shape.
 const PERMUTED: u8 = 0x80;
 
-/// Holds a walk over a tree to the limits, alike on both sides.
-struct Tally {
-    depth: usize,
-    /// The values met or announced so far.
-    nodes: usize,
-}
-
-impl Tally {
-    const ROOT: Self = Self { depth: 0, nodes: 1 };
-
-    /// Steps into a container. Its children count at once, so that too many are refused unvisited.
-    #[inline]
-    fn enter(&mut self, children: usize) -> Result<()> {
-        self.depth += 1;
-        self.nodes = self.nodes.saturating_add(children);
-        if self.depth > MAX_DEPTH {
-            bail!(
-                InvalidInput,
-                "a batch is nested deeper than the limit of {MAX_DEPTH} levels"
-            );
-        }
-        if self.nodes > MAX_NODES {
-            bail!(
-                InvalidInput,
-                "a batch has at least {} values, and the limit is {MAX_NODES}",
-                self.nodes
-            );
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn leave(&mut self) {
-        self.depth -= 1;
-    }
-}
-
-#[inline]
-fn check_size(len: usize) -> Result<()> {
-    if len > MAX_MANIFEST_BYTES {
-        bail!(
-            InvalidInput,
-            "a manifest takes at least {len} bytes, and the limit is {MAX_MANIFEST_BYTES}; \
-             put large data in tensors"
-        );
-    }
-    Ok(())
-}
+/// Added to a tensor's dtype when its layout's hint follows its rank.
+const HINTED: u8 = 0x80;
 
 /// What is bad input from a caller is a breach of the protocol from a peer.
 #[cold]

@@ -1,0 +1,90 @@
+"""Passing the storages that a user shared with `share_memory_()` by reference.
+
+A reference only names memory that the consumer has as well. Unlike a descriptor sent by torch, it
+can be opened any number of times, also after its worker has died, and leaks nothing if it never is.
+"""
+
+import multiprocessing
+import os
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+
+Reference = tuple[Any, ...]
+
+_NOT_ON_PURPOSE = "_pinlane_shared_for_spawn"
+
+
+def mark_as_private(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    """Notes that only the start of a worker shared this storage, so that batches get copies."""
+    setattr(storage, _NOT_ON_PURPOSE, True)
+    return storage
+
+
+def is_shared_on_purpose(storage: torch.UntypedStorage) -> bool:
+    return storage.is_shared() and not hasattr(storage, _NOT_ON_PURPOSE)
+
+
+def _identity(descriptor: int) -> tuple[int, int] | None:
+    with suppress(OSError):
+        identity: tuple[int, int] = reductions.fd_id(descriptor)
+        return identity
+    return None
+
+
+class SharedStorages:
+    """The shared storages that a worker got from its consumer. Make it before user code runs."""
+
+    def __init__(self) -> None:
+        descriptors = os.listdir("/proc/self/fd") if os.path.isdir("/proc/self/fd") else []
+        self._inherited = {_identity(int(descriptor)) for descriptor in descriptors} - {None}
+        # Kept open here, in case the consumer drops its own.
+        self._referenced: dict[int, torch.UntypedStorage] = {}
+
+    def may_hold(self, tensor: torch.Tensor) -> bool:
+        return tensor.layout is torch.strided and tensor.is_cpu and tensor.is_shared()
+
+    def reference(self, storage: torch.UntypedStorage) -> Reference | None:
+        """`None` for a storage that has to be copied."""
+        if storage.device.type != "cpu" or not is_shared_on_purpose(storage):
+            return None
+        descriptor, reference = -1, None
+        with suppress(RuntimeError):
+            descriptor = storage._get_shared_fd()
+        if descriptor >= 0:
+            if (identity := _identity(descriptor)) in self._inherited:
+                reference = ("descriptor", storage.nbytes(), identity, os.getpid(), descriptor)
+        elif storage.filename is None:
+            # The "file_system" strategy. torch puts the id of the creating process in each name.
+            manager, name, size = storage._share_filename_cpu_()
+            consumer = multiprocessing.parent_process()
+            if consumer and f"torch_{consumer.pid}_".encode() in name:
+                reference = ("name", manager, name, size)
+        if reference:
+            self._referenced[storage._cdata] = storage
+        return reference
+
+
+def open_reference(kind: str, *where: Any) -> torch.UntypedStorage:
+    key = where[1]  # the name, or the identity of the file
+    storage: Any = reductions.storage_from_cache(torch.UntypedStorage, key)
+    if storage is None:
+        open_anew = torch.UntypedStorage._new_shared_filename_cpu if kind == "name" else _map
+        storage = open_anew(*where)
+        reductions.shared_cache[key] = reductions.StorageWeakRef(storage)
+    return storage  # type: ignore[no-any-return]
+
+
+def _map(size: int, identity: tuple[int, int], worker: int, descriptor: int) -> Any:
+    """A forked worker's descriptor has the same number here, unless this process has closed it."""
+    if _identity(descriptor) == identity:
+        return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)
+    with suppress(OSError), open(f"/proc/{worker}/fd/{descriptor}", "r+b", buffering=0) as file:
+        if _identity(file.fileno()) == identity:
+            return torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)
+    raise RuntimeError(
+        f"a batch refers to a shared tensor of {size} bytes that this process has dropped, and "
+        f"the worker that sent it (pid {worker}) has ended: keep the tensor until the epoch is over"
+    )
