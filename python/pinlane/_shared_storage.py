@@ -46,11 +46,12 @@ class SharedStorages:
     def may_hold(self, tensor: torch.Tensor) -> bool:
         return tensor.layout is torch.strided and tensor.is_cpu and tensor.is_shared()
 
-    def reference(self, storage: torch.UntypedStorage) -> Reference | None:
+    def reference(self, storage: Any) -> Reference | None:
         """`None` for a storage that has to be copied."""
         if storage.device.type != "cpu" or not is_shared_on_purpose(storage):
             return None
-        descriptor, reference = -1, None
+        descriptor = -1
+        reference: Reference | None = None
         with suppress(RuntimeError):
             descriptor = storage._get_shared_fd()
         if descriptor >= 0:
@@ -79,11 +80,12 @@ def open_reference(kind: str, *where: Any) -> torch.UntypedStorage:
 
 def _map(size: int, identity: tuple[int, int], worker: int, descriptor: int) -> Any:
     """A forked worker's descriptor has the same number here, unless this process has closed it."""
+    map_file = torch.UntypedStorage._new_shared_fd_cpu  # type: ignore[attr-defined]
     if _identity(descriptor) == identity:
-        return torch.UntypedStorage._new_shared_fd_cpu(descriptor, size)
+        return map_file(descriptor, size)
     with suppress(OSError), open(f"/proc/{worker}/fd/{descriptor}", "r+b", buffering=0) as file:
         if _identity(file.fileno()) == identity:
-            return torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)
+            return map_file(file.fileno(), size)
     raise RuntimeError(
         f"a batch refers to a shared tensor of {size} bytes that this process has dropped, and "
         f"the worker that sent it (pid {worker}) has ended: keep the tensor until the epoch is over"

@@ -1,6 +1,7 @@
 """What crosses between a consumer and its workers besides plain batches."""
 
 import builtins
+import collections
 import dataclasses
 import json
 import mmap
@@ -14,8 +15,9 @@ import numpy as np
 import pytest
 import torch
 from sources import Made, unchanged
-from support import assert_same, eventually, in_new_process, on_linux
+from support import assert_same, eventually, in_fork, in_new_process, on_linux
 
+import pinlane
 from pinlane.torch import DataLoader
 
 
@@ -183,3 +185,24 @@ def test_an_idle_worker_gives_back_what_its_batches_freed():
     loader = tuned_worker(unchanged, collate_fn)
     (pid, at_first), *_ = loader
     eventually(lambda: resident_mib(pid) < at_first + 30)
+
+
+@on_linux
+def test_a_forked_childs_write_to_a_batch_is_its_own(name):
+    def sample(index):
+        return np.zeros(1 << 16), torch.zeros(4), collections.deque([np.zeros(4)])
+
+    (packed,) = DataLoader(Made(1, sample), None, num_workers=1, collate_fn=unchanged)
+    (collated,) = DataLoader(Made(1, lambda _: np.zeros(4)), num_workers=1)
+    with pinlane.Receiver(name) as receiver, pinlane.Sender(name) as sender:
+        sender.send([np.zeros(4), bytearray(4)])
+        array, plain = receiver.recv()
+    arrays = [*packed[:2], packed[2][0], collated, array, np.asarray(plain)]
+
+    def write():
+        for array in arrays:
+            array += 1
+        return [float(array.min()) for array in arrays]
+
+    assert in_fork(write) == [1] * len(arrays)
+    assert not any(array.any() for array in arrays)
