@@ -13,7 +13,6 @@ mod tree;
 
 use std::ffi::OsString;
 
-use pinlane::DType;
 use pyo3::prelude::*;
 
 /// The probe's report, as JSON.
@@ -32,12 +31,6 @@ fn clean(py: Python<'_>) -> error::Result<Vec<String>> {
     Ok(py.detach(pinlane::clean)?)
 }
 
-/// The names of the dtypes.
-#[pyfunction]
-fn dtypes() -> Vec<&'static str> {
-    DType::ALL.iter().map(|dtype| dtype.name()).collect()
-}
-
 /// Runs the `pinlane` command, which starts its workers with `own_command`.
 #[pyfunction]
 fn run_command(py: Python<'_>, arguments: Vec<OsString>, own_command: Vec<OsString>) -> u8 {
@@ -51,11 +44,11 @@ mod _native {
     use super::{
         arena::Arena,
         channel::{Receiver, Sender},
-        clean, dtypes,
+        clean,
         error::{ClosedError, Error, PeerDiedError},
         loader::{Engine, Worker, batch_seed},
         probe, run_command,
-        tensor::{Tensor, to_torch},
+        tensor::{Tensor, to_torch, torch_dtypes},
     };
 
     #[pymodule_export]

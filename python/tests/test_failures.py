@@ -42,7 +42,7 @@ def local_error():
     [
         (lambda: KeyError("odd"), KeyError),
         (lambda: ValueError("odd", threading.Lock()), ValueError),
-        (lambda: TwoArguments("odd", 2), RuntimeError),
+        (lambda: TwoArguments("odd", 2), TwoArguments),
         (local_error, LookupError),
     ],
 )

@@ -10,7 +10,7 @@ from typing import Any
 from .. import _native
 from . import _worker
 from ._fetcher import Recipe
-from ._parcel import Parcel
+from ._spawn import RecipeSender
 
 # How long a worker may take to finish its batch and leave, and then to obey a signal.
 _LEAVE_SECONDS, _SIGNAL_SECONDS = 2.0, 1.0
@@ -31,15 +31,15 @@ class Crew:
 
     def start(self, jobs: list[_worker.Job]) -> None:
         """Starts a process for each job, in the place of any that has died."""
-        parcels: list[Parcel] = []
+        senders: list[RecipeSender] = []
         for job in jobs:
-            parcels.append(Parcel(self._recipe, parcels[-1] if parcels else None))
-            arguments = (self._engine.address(job.worker), job, parcels[-1])
+            senders.append(RecipeSender(self._recipe, senders[-1] if senders else None))
+            arguments = (self._engine.address(job.worker), job, senders[-1])
             process = self._context.Process(target=_worker.run, args=arguments, daemon=True)
             process.start()
             self.processes[job.worker : job.worker + 1] = [process]
-        for parcel in parcels:
-            parcel.deliver()
+        for sender in senders:
+            sender.send()
 
     def await_forked(self) -> None:
         if self._context.get_start_method() == "fork":

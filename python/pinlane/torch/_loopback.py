@@ -6,8 +6,7 @@ from typing import Any
 import torch
 
 from .. import _native
-from .._packing import pack, unpack
-from .._tensor_packing import Views
+from .._packing import Packer, unpack
 from ._messages import PACKED, WAITING, Plan, Position
 from ._placement import Placement, replace_leaves
 from ._pool import Pool
@@ -58,7 +57,8 @@ class Loopback:
         return (unpack(batch) if step == PACKED else batch), pageable
 
     def _carry_packed(self, obj: Any) -> tuple[Any, bool]:
-        return self._carry(lambda: self._link.reply([pack(obj, Views(self._placement.device))]))
+        packer = Packer(exact=True, device=self._placement.device)
+        return self._carry(lambda: self._link.reply([obj], packer))
 
     def collate(self, samples: Any) -> Any:
         """The default collation, or `DECLINED` if it takes torch."""

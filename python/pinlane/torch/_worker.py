@@ -10,14 +10,14 @@ import torch
 from torch.utils.data import _utils, default_collate
 
 from .. import _native
-from .._packing import pack
-from .._tensor_packing import Views, needs_no_packing
+from .._packing import Packer
+from .._shared_storage import SharedStorages
 from . import _collate
 from ._errors import report_error
 from ._fetcher import Fetcher, Recipe
 from ._heap import Heap
-from ._parcel import Parcel, Sealed
 from ._random import numpy, seed_globals  # type: ignore[attr-defined]
+from ._spawn import RecipeReceiver, RecipeSender
 
 _CONSUMER_GONE = (_native.ClosedError, _native.PeerDiedError)
 
@@ -31,7 +31,7 @@ class Job(NamedTuple):
     sends_state: bool
 
 
-def run(address: str, job: Job, parcel: Parcel | Sealed) -> None:
+def run(address: str, job: Job, source: RecipeSender | RecipeReceiver) -> None:
     # Ctrl-C is the consumer's to answer. Unlike SIG_IGN, a handler does not pass on to children.
     signal.signal(signal.SIGINT, lambda number, frame: None)
     _utils.signal_handling._set_worker_signal_handlers()  # type: ignore[attr-defined]
@@ -43,7 +43,7 @@ def run(address: str, job: Job, parcel: Parcel | Sealed) -> None:
         return
     try:
         with suppress(*_CONSUMER_GONE):
-            _Worker(link, job).serve(parcel)
+            _Worker(link, job).serve(source)
     finally:
         _utils.worker._worker_info = None
         link.close()
@@ -53,19 +53,20 @@ class _Worker:
     def __init__(self, link: _native.Worker, job: Job) -> None:
         self._link, self._job = link, job
         self._recipe: Recipe
+        self._packer: Packer
+        self._heap = Heap()
         self._fetcher: Fetcher | None = None
 
-    def serve(self, parcel: Parcel | Sealed) -> None:
-        heap = Heap()
+    def serve(self, source: RecipeSender | RecipeReceiver) -> None:
         # What goes wrong outside an order is the answer to every order that it spoils.
-        broken = failure = self._attempt(self._prepare, parcel)
+        broken = failure = self._attempt(self._prepare, source)
         while (work := self._link.next()) is not None:
             number, content = work
             if number is None:
                 failure = broken or self._attempt(self._begin_epoch, *content)
             elif report := failure or self._attempt(self._answer, number, content):
                 self._link.fail(report)
-            heap.tend()
+            self._heap.tend()
 
     def _attempt(self, step: Any, *args: Any) -> bytes | None:
         try:
@@ -74,10 +75,13 @@ class _Worker:
             return report_error(error, self._job.worker)
         return None
 
-    def _prepare(self, parcel: Parcel | Sealed) -> None:
+    def _prepare(self, source: RecipeSender | RecipeReceiver) -> None:
         """Leaves this process as torch leaves its own workers."""
         job = self._job
-        self._recipe = recipe = parcel.open()
+        self._recipe = recipe = source.open()
+        self._packer = Packer(
+            exact=True, device=job.device, empty=_collate.empty, shared=SharedStorages()
+        )
         seed = job.base_seed + job.worker
         random.seed(seed)
         torch.manual_seed(seed)
@@ -114,13 +118,11 @@ class _Worker:
             if is_default and link.reply_collated(samples):
                 return
             # Nothing here may keep the batch, or its tensors would have to be copied.
-            holder = [collate_fn(samples)]
-            if not needs_no_packing(holder[0]):
-                holder[0] = pack(holder[0], Views(self._job.device, _collate.empty))
+            holder = [self._heap.collate(collate_fn, samples)]
         except StopIteration:
             if not self._recipe.is_stream:
                 raise
             link.end()
             return
         del samples
-        link.reply(holder)
+        link.reply(holder, self._packer)

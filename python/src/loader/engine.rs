@@ -1,16 +1,14 @@
 //! The consumer's end of the engine.
 
-use pinlane::{Device, ErrorKind, Route, Value};
+use pinlane::{Device, ErrorKind, Route};
 use pinlane_loader::engine::{self, Dispatch, Pending, Plan, Position, Step, WorkerPosition};
 use pyo3::{IntoPyObjectExt, prelude::*, types::PyDict};
 
 use crate::{
-    channel::{Plain, receiver_options},
+    channel::receiver_options,
     error::Result,
     guarded::{Deadline, Guarded},
-    stats,
-    tensor::{Tensor, to_torch},
-    tree::{self, Builder},
+    stats, tree,
 };
 
 /// Workers, prefetch, whether work goes to whoever is free, and whether it is delivered in order.
@@ -44,15 +42,6 @@ fn in_time<T>(outcome: pinlane::Result<T>) -> pinlane::Result<Option<T>> {
             Ok(None)
         }
         outcome => outcome.map(Some),
-    }
-}
-
-/// Builds torch tensors.
-struct AsTorch<'py>(Python<'py>);
-
-impl<'py> Builder<'py> for AsTorch<'py> {
-    fn tensor(&mut self, tensor: pinlane::Tensor) -> Result<Bound<'py, PyAny>> {
-        to_torch(&Bound::new(self.0, Tensor(tensor))?)
     }
 }
 
@@ -96,15 +85,9 @@ impl Engine {
         let (code, value) = match step {
             Some(Step::Batch(reply)) => {
                 pageable = matches!(reply.batch.route(), Route::Shared | Route::Staged);
-                match reply.batch.into_value() {
-                    Value::Tagged(_, packed) => (
-                        Code::Packed,
-                        tree::to_object(py, *packed, &mut Plain(py, None))?,
-                    ),
-                    value => (
-                        Code::Collated,
-                        tree::to_object(py, value, &mut AsTorch(py))?,
-                    ),
+                match tree::to_batch(py, reply.batch.into_value())? {
+                    (packed, true) => (Code::Packed, packed),
+                    (batch, false) => (Code::Collated, batch),
                 }
             }
             Some(Step::Failed(reply)) => {

@@ -1,7 +1,5 @@
 //! A worker's end of the engine.
 
-use std::cell::RefCell;
-
 use pinlane::{Layout, Sender, SenderOptions, TensorMut, Value};
 use pinlane_loader::engine::{self, Work};
 use pyo3::{
@@ -13,14 +11,12 @@ use pyo3::{
 use super::{
     collate::{self, Collator},
     engine::Engine,
-    lease::{Leases, Staged},
+    lease::Leases,
 };
 use crate::{
     error::{ClosedError, Failure, Result},
     guarded::{Deadline, Guarded, Turn},
-    interop::{Torch, buffer},
     outlet::{Outlet, Sends},
-    tree::{self, Special},
 };
 
 impl Sends for engine::Worker {
@@ -51,29 +47,6 @@ impl Worker {
         (self.worker).wait(py, Deadline::NEVER, |worker, wait| {
             worker.reply(&mut value, wait)
         })
-    }
-
-    fn stage<'py>(
-        &self,
-        outlet: &mut Outlet<'_, 'py, engine::Worker>,
-        array: &Bound<'py, PyAny>,
-    ) -> Result<Staged> {
-        let leased = |bytes: Option<&[u8]>, layout: &Layout| {
-            let block = bytes.and_then(|bytes| self.leases.find(bytes));
-            Ok(block.map(|block| Staged::Leased(block, layout.clone())))
-        };
-        let torch = Torch::get(array.py())?;
-        if torch.is_tensor(array) {
-            match torch.read(array, |view| leased(view.as_bytes(), view.layout()))? {
-                Some(staged) => Ok(staged),
-                None => outlet.copy_torch(torch, array).map(Staged::Copied),
-            }
-        } else {
-            match buffer::read(array, |it| leased(it.as_bytes(), &it.layout))?.flatten() {
-                Some(staged) => Ok(staged),
-                None => outlet.copy(array).map(Staged::Copied),
-            }
-        }
     }
 }
 
@@ -131,25 +104,12 @@ impl Worker {
         }
     }
 
-    /// Replies with the last item of `holder`, a tree of plain values and arrays, which it takes.
-    /// If that was the last reference to a tensor from `stack` or `empty`, it is not copied.
-    fn reply(&self, holder: &Bound<'_, PyList>) -> Result<()> {
-        let py = holder.py();
-        let mut outlet = self.outlet(py);
-        let staged = tree::from_object(&holder.call_method0("pop")?, 0, &mut |array| {
-            self.stage(&mut outlet, array).map(Special::Tensor)
-        })?;
-        // `try_map` carries only the library's errors.
-        let failure = RefCell::new(None);
-        let value = staged.try_map(|tensor| {
-            tensor
-                .settle(|layout| outlet.reserve(layout))
-                .map_err(|cause| {
-                    failure.replace(Some(cause));
-                    pinlane::Error::new(pinlane::ErrorKind::Worker, "")
-                })
-        });
-        failure.take().map_or_else(|| self.send(py, value?), Err)
+    /// Replies with the last item of `holder`, which it takes. If that was the last reference to a
+    /// tensor from `stack` or `empty`, the tensor is not copied.
+    fn reply(&self, holder: &Bound<'_, PyList>, packer: &Bound<'_, PyAny>) -> Result<()> {
+        let mut outlet = self.outlet(holder.py());
+        let value = self.leases.take_batch(holder, packer, &mut outlet)?;
+        self.send(holder.py(), value)
     }
 
     /// Answers the order with a description of what went wrong.
