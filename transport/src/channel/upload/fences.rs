@@ -63,6 +63,11 @@ impl Fences {
         !self.uploading.is_empty()
     }
 
+    /// Whether a thread is waiting for the device, in place of a fence.
+    pub(super) fn has_thread(&self) -> bool {
+        self.fenced.back().is_some_and(|last| last.has_thread)
+    }
+
     pub(super) fn keep_until(&mut self, event: Arc<Event>, hold: Arc<Hold>) {
         count(&self.shared, hold.block(), true);
         self.uploading.push_back(Uploading { event, hold });
@@ -72,7 +77,7 @@ impl Fences {
     pub(super) fn advance(&mut self) -> Result<()> {
         self.collect_dropped();
         // One waiting thread is enough: later blocks share the next.
-        if !self.unfenced.is_empty() && !self.fenced.back().is_some_and(|last| last.has_thread) {
+        if !self.unfenced.is_empty() && !self.has_thread() {
             let cleanup = *lock(&self.shared.gate.cleanup);
             if !cleanup.caller_fences {
                 self.adopt_deferred(cleanup.fence_stream);

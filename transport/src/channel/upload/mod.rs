@@ -23,8 +23,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use uploader::Uploader;
 
-/// Fences wake nobody, so a waiting receive looks at them: very often while the link is at work,
-/// since the next upload may be waiting for the memory.
+/// Fences wake nobody, so a waiting receive polls them. It polls often during an upload, or while
+/// a thread stands in for a fence, since the next batch may be waiting for that memory.
 const UPLOAD_POLL: Duration = Duration::from_micros(100);
 const FENCE_POLL: Duration = Duration::from_millis(1);
 /// How often a receive that has no device memory tries again.
@@ -233,7 +233,7 @@ impl Devices {
 
     /// How long a receive may sleep.
     pub(super) fn next_look(&self) -> Option<Duration> {
-        if self.fences.has_uploads() {
+        if self.fences.has_uploads() || self.fences.has_thread() {
             Some(UPLOAD_POLL)
         } else if !self.fences.is_empty() {
             Some(FENCE_POLL)

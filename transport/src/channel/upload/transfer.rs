@@ -54,13 +54,16 @@ impl Devices {
             addresses: Vec::new(),
         });
         if let (Route::Mapped, Target::Device(index)) = (transfer.route, self.target) {
-            let mapped = arrival
-                .blocks
-                .iter()
-                .map(|it| self.uploaders[index].map(it));
-            transfer.addresses = mapped
-                .collect::<Result<_>>()
-                .map_err(|e| self.blame_forced(e))?;
+            let Uploader {
+                gpu, accelerator, ..
+            } = &self.uploaders[index];
+            for block in &arrival.blocks {
+                let pinned = block.owner().pin(accelerator);
+                pinned.map_err(|error| self.blame_forced(error))?;
+                transfer
+                    .addresses
+                    .push(gpu.mapped_address(block.address())?);
+            }
         } else if let Err(error) = self.queue_copies(&arrival.blocks, &mut transfer) {
             // The blocks must not be released under the copies that were queued.
             self.uploaders.iter_mut().for_each(Uploader::finish);

@@ -75,12 +75,6 @@ impl Uploader {
         Ok(())
     }
 
-    /// Pins a block's arena, and returns the address at which the device sees the block.
-    pub(super) fn map(&self, block: &Block) -> Result<usize> {
-        block.owner().pin(&self.accelerator)?;
-        self.gpu.mapped_address(block.address())
-    }
-
     /// An event after the copies queued so far.
     pub(super) fn mark(&self) -> Result<Arc<Event>> {
         self.side.record()
