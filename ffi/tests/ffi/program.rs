@@ -2,10 +2,12 @@
 
 use std::env::consts::EXE_EXTENSION;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::Command;
 use std::sync::Mutex;
 use std::time::Duration;
-use std::{env, fs, thread};
+use std::{env, fs};
+
+use test_support::Child;
 
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -87,46 +89,13 @@ pub fn build(path: impl AsRef<Path>) -> PathBuf {
 
 /// A command that runs a file of this crate.
 pub fn program(path: impl AsRef<Path>, arguments: &[&str]) -> Command {
-    let mut command = sim_harness::program(build(path));
+    let mut command = test_support::program(build(path));
     // Cargo's own search path may hold another build of the library.
     command.args(arguments).env_remove("LD_LIBRARY_PATH");
     command
 }
 
-/// A process that ends with its test.
-pub struct Running {
-    child: Child,
-    output: Option<thread::JoinHandle<String>>,
-    command: String,
-}
-
-pub fn start(command: &mut Command) -> Running {
-    let spawned = command.stdin(Stdio::null()).stdout(Stdio::piped()).spawn();
-    let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}"));
-    let pipe = child.stdout.take().unwrap();
-    Running {
-        child,
-        output: Some(thread::spawn(|| std::io::read_to_string(pipe).unwrap())),
-        command: format!("{command:?}"),
-    }
-}
-
-impl Running {
-    /// Requires success, and returns what was printed.
-    pub fn finish(mut self) -> String {
-        let status = self.child.wait().unwrap();
-        assert!(status.success(), "{} ended with {status}", self.command);
-        let output = self.output.take().unwrap().join().unwrap();
-        output.replace("\r\n", "\n")
-    }
-}
-
-impl Drop for Running {
-    fn drop(&mut self) {
-        let _ = self.child.kill().and_then(|()| self.child.wait());
-    }
-}
-
+/// Requires success, and returns what was printed.
 pub fn run(command: &mut Command) -> String {
-    start(command).finish()
+    Child::spawn(command).output()
 }

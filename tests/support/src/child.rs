@@ -1,123 +1,85 @@
-//! Runs a function of this executable in a new process.
+//! The child process of every test: it speaks in lines, has deadlines, and ends with its handle.
 
 use crate::PATIENCE;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{self, Command, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{env, thread};
 
-/// The function's distance from [`enter`], which address randomisation does not change.
-const FUNCTION: &str = "PINLANE_TEST_FUNCTION";
-const ARGUMENTS: &str = "PINLANE_TEST_ARGUMENTS";
-const SEPARATOR: &str = "\u{1f}";
-
-type Body = fn(&[&str]);
-
-// It runs before `main`, so the child has one thread, no test runner, and SIGPIPE at its default.
-#[used]
-#[cfg_attr(target_os = "linux", unsafe(link_section = ".init_array"))]
-#[cfg_attr(target_os = "macos", unsafe(link_section = "__DATA,__mod_init_func"))]
-#[cfg_attr(windows, unsafe(link_section = ".CRT$XCU"))]
-static ENTER: extern "C" fn() = enter;
-
-extern "C" fn enter() {
-    let Some(distance) = env::var(FUNCTION)
-        .ok()
-        .and_then(|text| text.parse::<usize>().ok())
-    else {
-        return;
-    };
-    let arguments = env::var(ARGUMENTS).unwrap_or_default();
-    // SAFETY: this process has one thread. The parent is the same executable, and took the distance
-    // from a function of this type.
-    let body: Body = unsafe {
-        env::remove_var(FUNCTION);
-        std::mem::transmute((ENTER as *const ()).wrapping_byte_add(distance))
-    };
-    let outcome = std::panic::catch_unwind(|| body(&Vec::from_iter(arguments.split(SEPARATOR))));
-    process::exit(if outcome.is_ok() { 0 } else { 101 });
-}
-
-/// A function and its arguments, ready to start as a process.
-pub struct Role(Command);
-
-impl Role {
-    /// `body` may be a closure that captures nothing.
-    pub fn new(arguments: &[&str], body: Body) -> Self {
-        let distance = (body as usize).wrapping_sub(ENTER as usize);
-        let mut command = sim_harness::this_program();
-        command.env(FUNCTION, distance.to_string());
-        command.env(ARGUMENTS, arguments.join(SEPARATOR));
-        Self(command)
-    }
-
-    /// Runs it through another command, such as `unshare`.
-    pub fn under(self, wrapper: &[&str]) -> Self {
-        let mut command = Command::new(wrapper[0]);
-        command
-            .args(&wrapper[1..])
-            .arg(self.0.get_program())
-            .args(self.0.get_args());
-        command.envs(
-            self.0
-                .get_envs()
-                .filter_map(|(name, value)| Some((name, value?))),
-        );
-        Self(command)
-    }
-
-    /// For its environment and the like.
-    pub fn command(&mut self) -> &mut Command {
-        &mut self.0
-    }
-
-    /// Starts it.
-    pub fn spawn(mut self) -> Child {
-        let command = self.0.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut process = command.spawn().expect("start the child");
-        let output = BufReader::new(process.stdout.take().expect("piped above"));
-        let (sink, lines) = mpsc::channel();
-        thread::spawn(move || {
-            output
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sink.send(line))
-        });
-        Child { process, lines }
-    }
-
-    /// Runs it to its end, which must be a success.
-    #[track_caller]
-    pub fn run(self) {
-        self.spawn().finish();
-    }
-}
-
-/// A running [`Role`], which is killed when this is dropped.
+/// A running process, which is killed when this is dropped.
 pub struct Child {
     process: process::Child,
     lines: mpsc::Receiver<String>,
+    command: String,
 }
 
 impl Child {
+    /// Starts a command whose standard input and output are this handle's.
+    #[track_caller]
+    pub fn spawn(command: &mut Command) -> Self {
+        Self::spawn_as_is(command.stdin(Stdio::piped()).stdout(Stdio::piped()))
+    }
+
+    /// Starts a command, and leaves its standard streams as the caller has set them.
+    #[track_caller]
+    pub fn spawn_as_is(command: &mut Command) -> Self {
+        let mut process = match command.spawn() {
+            Ok(process) => process,
+            Err(error) => panic!("cannot start {command:?}: {error}"),
+        };
+        let (sink, lines) = mpsc::channel();
+        if let Some(output) = process.stdout.take() {
+            let mut output = BufReader::new(output).lines().map_while(Result::ok);
+            thread::spawn(move || output.try_for_each(|line| sink.send(line)));
+        }
+        Self {
+            process,
+            lines,
+            command: format!("{command:?}"),
+        }
+    }
+
     /// Its process id.
     pub fn id(&self) -> u32 {
         self.process.id()
     }
 
-    /// The next thing that it says through [`tell_parent`].
+    /// The next line that it prints.
     #[track_caller]
     pub fn hear(&mut self) -> String {
-        self.lines
-            .recv_timeout(PATIENCE)
-            .expect("the child says something")
+        self.next_line().expect("the child says something")
     }
 
-    /// Gives a line to its [`hear_parent`].
+    /// Every further line that it prints, each with its `\n`, until its output is closed.
+    #[track_caller]
+    pub fn hear_all(&mut self) -> String {
+        let lines = std::iter::from_fn(|| self.next_line());
+        lines.map(|line| line + "\n").collect()
+    }
+
+    fn next_line(&mut self) -> Option<String> {
+        match self.lines.recv_timeout(PATIENCE) {
+            Err(RecvTimeoutError::Timeout) => panic!("{} is silent", self.command),
+            line => line.ok(),
+        }
+    }
+
+    /// Writes a line to its standard input.
     pub fn tell(&mut self, line: &str) {
-        let input = self.process.stdin.as_mut().expect("piped at the start");
+        let input = self.process.stdin.as_mut().expect("its input is open");
         writeln!(input, "{line}").expect("the child listens");
+    }
+
+    /// Closes its standard input.
+    pub fn close_input(&mut self) {
+        self.process.stdin = None;
+    }
+
+    /// Reads its standard error to the end. The command must have piped that.
+    pub fn errors(&mut self) -> String {
+        let pipe = self.process.stderr.take().expect("its errors are piped");
+        std::io::read_to_string(pipe).expect("read its errors")
     }
 
     /// Kills it outright, and waits until it is gone.
@@ -133,25 +95,45 @@ impl Child {
         assert_eq!(unsafe { libc::kill(self.id() as i32, signal) }, 0);
     }
 
+    /// How it ended, or `None` if it is still running after `patience`.
+    pub fn wait_within(&mut self, patience: Duration) -> Option<ExitStatus> {
+        let start = Instant::now();
+        loop {
+            let status = self.process.try_wait().expect("ask after the child");
+            if status.is_some() || start.elapsed() >= patience {
+                return status;
+            }
+            let (least, most) = (Duration::from_millis(1), Duration::from_millis(50));
+            thread::sleep((start.elapsed() / 8).clamp(least, most));
+        }
+    }
+
     /// Waits for its end.
     #[track_caller]
     pub fn wait(&mut self) -> ExitStatus {
-        let start = Instant::now();
-        loop {
-            if let Some(status) = self.process.try_wait().expect("ask after the child") {
-                return status;
-            }
-            // It may be a whole test, under emulation on a busy machine.
-            assert!(start.elapsed() < 5 * PATIENCE, "the child never ended");
-            thread::sleep(Duration::from_millis(2));
-        }
+        // It may be a whole test, under emulation or Valgrind on a busy machine.
+        let status = self.wait_within(10 * PATIENCE);
+        status.unwrap_or_else(|| panic!("{} never ended", self.command))
     }
 
     /// Waits for its end, which must be a success.
     #[track_caller]
     pub fn finish(mut self) {
+        self.require_success();
+    }
+
+    /// As [`finish`](Self::finish), and returns what it printed.
+    #[track_caller]
+    pub fn output(mut self) -> String {
+        self.close_input();
+        self.require_success();
+        self.hear_all()
+    }
+
+    #[track_caller]
+    fn require_success(&mut self) {
         let status = self.wait();
-        assert!(status.success(), "the child ended with {status}");
+        assert!(status.success(), "{} ended with {status}", self.command);
     }
 }
 
@@ -159,27 +141,4 @@ impl Drop for Child {
     fn drop(&mut self) {
         self.kill();
     }
-}
-
-/// In a child: says a line to the parent.
-pub fn tell_parent(line: &str) {
-    println!("{line}");
-}
-
-/// In a child: waits for a line from the parent. It is empty if the parent is gone.
-pub fn hear_parent() -> String {
-    std::io::stdin()
-        .lines()
-        .next()
-        .and_then(Result::ok)
-        .unwrap_or_default()
-}
-
-/// In a child: does nothing more, and runs no destructor, until it is killed or the parent is gone.
-pub fn hang() -> ! {
-    std::io::stdin()
-        .lines()
-        .map_while(Result::ok)
-        .for_each(drop);
-    process::abort()
 }

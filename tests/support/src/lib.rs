@@ -1,15 +1,19 @@
 //! What the cross-process tests share. Whatever goes wrong here panics, and so fails the test.
 
 mod child;
+mod command;
 #[cfg(target_os = "linux")]
 pub mod linux;
 pub mod pattern;
 pub mod process;
 pub mod store;
+mod role;
 #[cfg(windows)]
 pub mod windows;
 
-pub use child::{Child, Role, hang, hear_parent, tell_parent};
+pub use child::Child;
+pub use command::{program, this_program, this_test};
+pub use role::{Role, hang, hear_parent, tell_parent};
 
 use std::fmt::Debug;
 use std::io::Write;
