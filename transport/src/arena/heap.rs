@@ -13,23 +13,24 @@ const WORTH_CHECKING: usize = 16 << 20;
 
 /// Released buffers, and how many bytes of them may wait here.
 #[derive(Debug, Default)]
-struct Shelf {
+struct Cache {
     buffers: Vec<Box<[u8]>>,
     room: usize,
 }
 
 /// Hands out blocks, and keeps the large ones of a batch or two for the next.
 ///
-/// It never waits for its lock, so a release never waits and a fork cannot leave it stuck.
+/// The cache is only ever tried and never waited for, so a release cannot block, and a fork
+/// cannot leave the cache locked against the child.
 #[derive(Debug, Default)]
 pub struct Heap {
-    shelf: Arc<Mutex<Shelf>>,
+    cache: Arc<Mutex<Cache>>,
     batch_bytes: usize,
 }
 
 struct Buffer {
     bytes: Box<[u8]>,
-    shelf: Weak<Mutex<Shelf>>,
+    cache: Weak<Mutex<Cache>>,
 }
 
 impl BlockOwner for Buffer {
@@ -39,12 +40,12 @@ impl BlockOwner for Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if self.bytes.len() >= WORTH_KEEPING
-            && let Some(shelf) = self.shelf.upgrade()
-            && let Ok(mut shelf) = shelf.try_lock()
-            && let Some(room) = shelf.room.checked_sub(self.bytes.len())
+            && let Some(cache) = self.cache.upgrade()
+            && let Ok(mut cache) = cache.try_lock()
+            && let Some(room) = cache.room.checked_sub(self.bytes.len())
         {
-            shelf.room = room;
-            shelf.buffers.push(std::mem::take(&mut self.bytes));
+            cache.room = room;
+            cache.buffers.push(std::mem::take(&mut self.bytes));
         }
     }
 }
@@ -73,8 +74,8 @@ impl Heap {
     pub(crate) fn allocate(&mut self, len: usize) -> Result<Block> {
         let size = len.saturating_add(LARGE_ALIGN);
         let bytes = self.reuse(size).map_or_else(|| fresh(size), Ok)?;
-        let shelf = Arc::downgrade(&self.shelf);
-        let mut buffer = Arc::new(Buffer { bytes, shelf });
+        let cache = Arc::downgrade(&self.cache);
+        let mut buffer = Arc::new(Buffer { bytes, cache });
         let address = |buffer: &mut Buffer| buffer.bytes.as_mut_ptr().expose_provenance();
         let base = Arc::get_mut(&mut buffer).map_or(0, address);
         let span = Span {
@@ -91,7 +92,7 @@ impl Heap {
             return None;
         }
         self.batch_bytes = self.batch_bytes.saturating_add(size);
-        let mut shelf = self.shelf.try_lock().ok()?;
+        let mut cache = self.cache.try_lock().ok()?;
         // A kept tensor may hold at most 64 KiB more than its own bytes.
         let fits = |buffer: &[u8]| {
             buffer
@@ -99,14 +100,14 @@ impl Heap {
                 .checked_sub(size)
                 .is_some_and(|by| by < 63 << 10)
         };
-        let found = shelf.buffers.iter().rposition(|buffer| fits(buffer));
-        let buffer = found.map(|at| shelf.buffers.swap_remove(at));
+        let found = cache.buffers.iter().rposition(|buffer| fits(buffer));
+        let buffer = found.map(|at| cache.buffers.swap_remove(at));
         if buffer.is_none() {
-            // The sizes have changed, so what waits here may never be wanted again.
-            shelf.buffers.clear();
+            // The sizes have changed, so the cached buffers may never be wanted again.
+            cache.buffers.clear();
         }
-        let kept: usize = shelf.buffers.iter().map(|buffer| buffer.len()).sum();
-        shelf.room = self.batch_bytes.saturating_mul(2).saturating_sub(kept);
+        let kept: usize = cache.buffers.iter().map(|buffer| buffer.len()).sum();
+        cache.room = self.batch_bytes.saturating_mul(2).saturating_sub(kept);
         buffer
     }
 }
@@ -137,8 +138,8 @@ mod tests {
         let mut heap = Heap::default();
         let held: Vec<Block> = (0..10).map(|_| batch_of_one(&mut heap, LARGE)).collect();
         drop(held);
-        assert_eq!(heap.shelf.lock().unwrap().buffers.len(), 2);
+        assert_eq!(heap.cache.lock().unwrap().buffers.len(), 2);
         let _smaller = batch_of_one(&mut heap, LARGE / 2);
-        assert!(heap.shelf.lock().unwrap().buffers.is_empty());
+        assert!(heap.cache.lock().unwrap().buffers.is_empty());
     }
 }

@@ -34,9 +34,9 @@ pub(crate) struct Link {
 
 #[derive(Debug)]
 struct State {
-    /// Gone once the connection has ended.
+    /// The pipe, until the connection has ended.
     pipe: Option<Pipe>,
-    /// For the pipe's reads and writes.
+    /// Rings when a read or write of the pipe completes.
     done: Bell,
     /// What the last reader had no room for.
     unread: VecDeque<u8>,
@@ -67,7 +67,7 @@ impl Link {
         }
     }
 
-    /// None if the other end's process has gone already.
+    /// Wraps a connected pipe. Returns `None` if the other end's process has gone already.
     pub(super) fn over(mut pipe: Pipe, end: End) -> Result<Option<Self>> {
         let Ok(pid) = pipe.peer_pid(end) else {
             return Ok(None);

@@ -61,7 +61,7 @@ pub fn adopt_worker(worker: &Child) -> Result<()> {
         check(unsafe { AssignProcessToJobObject(job.raw(), worker.as_raw_handle()) })
     });
     match assigned {
-        // It has ended already, or another job has it. Its watch on its link still ends it.
+        // The worker has ended already, or is in another job. Its watchdog still ends it.
         Ok(()) | Err(ERROR_ACCESS_DENIED) => Ok(()),
         Err(code) => Err(failure("tie a worker to this process", code)),
     }
