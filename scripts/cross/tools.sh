@@ -59,15 +59,11 @@ need_std() {
     set_for_target "$1" RUSTDOCFLAGS "--sysroot $sysroot"
 }
 
-# Python tools, of the versions in pyproject.toml, in an environment of their own.
+# Puts uv, maturin and Zig on the path.
 need_python_tools() {
-    if [ ! -x "$cache/tools/bin/uv" ]; then
-        python3 -m venv "$cache/tools"
-        "$cache/tools/bin/pip" install --quiet uv
-    fi
+    tools=$(scripts/python-env tools cross)
     export UV_HTTP_TIMEOUT=${UV_HTTP_TIMEOUT:-600}
-    "$cache/tools/bin/uv" pip install --quiet --python "$cache/tools" --group tools --group cross
-    PATH=$cache/tools/bin:$PATH
+    PATH=$tools/bin:$PATH
 }
 
 need_windows() {
@@ -97,7 +93,7 @@ need_windows_python() {
 }
 
 install_for_windows() {
-    uv pip install --quiet --python "$cache/tools" --python-platform x86_64-pc-windows-msvc \
+    uv pip install --quiet --python "$tools" --python-platform x86_64-pc-windows-msvc \
         --python-version 3.11 --target "$windows_python/Lib/site-packages" "$@"
 }
 
@@ -112,9 +108,11 @@ need_aarch64() {
     need_std aarch64-unknown-linux-gnu build
 }
 
-# Sets $DLPACK_INCLUDE to a directory with DLPack's own header, which this wheel has a copy of.
+# Sets $DLPACK_INCLUDE to a directory with DLPack's own header, which a Python package has a copy of.
 need_dlpack() {
     scripts/need-packages pkg-config binutils
-    uv pip install --quiet --python "$cache/tools" --no-deps --target "$cache/dlpack" apache-tvm-ffi==0.1.16
-    export DLPACK_INCLUDE=$cache/dlpack/tvm_ffi/3rdparty/dlpack/include
+    local environment
+    environment=$(scripts/python-env ffi)
+    DLPACK_INCLUDE=$(echo "$environment"/lib/python*/site-packages/tvm_ffi/3rdparty/dlpack/include)
+    export DLPACK_INCLUDE
 }

@@ -6,8 +6,8 @@ mod command;
 pub mod linux;
 pub mod pattern;
 pub mod process;
-pub mod store;
 mod role;
+pub mod store;
 #[cfg(windows)]
 pub mod windows;
 
