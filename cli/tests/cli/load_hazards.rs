@@ -29,20 +29,16 @@ fn batches_larger_than_dev_shm_load_unless_it_is_insisted_on() {
 #[test]
 fn a_killed_worker_ends_the_command_with_its_signal() {
     let mut command = pinlane("load good/label.npy --workers 1 --epochs 1000000000000");
-    let load = command.stderr(Stdio::piped()).spawn().unwrap();
+    let mut load = test_support::Child::spawn(command.stderr(Stdio::piped()));
     let children = format!("/proc/{0}/task/{0}/children", load.id());
     let mut worker = String::new();
     eventually(|| {
         worker = std::fs::read_to_string(&children).unwrap().trim().into();
         !worker.is_empty()
     });
-    let killed = Command::new("sh")
-        .args(["-c", "kill -9 $0", &worker])
-        .status();
-    assert!(killed.unwrap().success());
-    let output = load.wait_with_output().unwrap();
-    let message = String::from_utf8_lossy(&output.stderr);
-    assert_eq!(output.status.code(), Some(1));
+    test_support::process::kill(worker.parse().unwrap());
+    assert_eq!(load.wait().code(), Some(1));
+    let message = load.errors();
     assert!(
         message.contains(&format!("worker 0 (pid {worker}) ended with signal 9")),
         "{message}"

@@ -2,8 +2,9 @@
 
 use pinlane::{Arena, ErrorKind, ReceiverOptions, Result, unique_name};
 
-use crate::program::{PATIENCE, program, run, start};
+use crate::program::{PATIENCE, program, run};
 use crate::sample::{connect, pattern, render, sample};
+use test_support::Child;
 
 /// More than can be in flight, so that blocks are reused.
 const BATCHES: usize = 20;
@@ -13,7 +14,7 @@ const BATCHES: usize = 20;
 fn c_sends_every_kind_of_value_to_rust() -> Result<()> {
     let (name, other) = (unique_name(), unique_name());
     let mut receiver = ReceiverOptions::new().expected_lanes(1).bind(&name)?;
-    let c = start(&mut program(
+    let c = Child::spawn(&mut program(
         "tests/c/send_sample.c",
         &[&name, &BATCHES.to_string()],
     ));
@@ -26,7 +27,7 @@ fn c_sends_every_kind_of_value_to_rust() -> Result<()> {
         receiver.recv_within(PATIENCE).unwrap_err().kind(),
         ErrorKind::Closed
     );
-    c.finish();
+    c.output();
     Ok(())
 }
 
@@ -34,7 +35,7 @@ fn c_sends_every_kind_of_value_to_rust() -> Result<()> {
 #[ignore = "run scripts/test-ffi"]
 fn rust_sends_every_kind_of_value_to_cpp() -> Result<()> {
     let name = unique_name();
-    let cpp = start(&mut program("tests/cpp/print.cpp", &[&name]));
+    let cpp = Child::spawn(&mut program("tests/cpp/print.cpp", &[&name]));
     let (mut sender, mut sent) = (connect(&name)?, String::new());
     for seed in 0..BATCHES {
         let mut value = sample(&mut sender, seed)?;
@@ -42,7 +43,7 @@ fn rust_sends_every_kind_of_value_to_cpp() -> Result<()> {
         sender.send_within(&mut value, PATIENCE)?;
     }
     drop(sender);
-    assert_eq!(cpp.finish(), sent);
+    assert_eq!(cpp.output(), sent);
     Ok(())
 }
 

@@ -5,7 +5,8 @@ use std::process::Command;
 use pinlane::unique_name;
 use sim_harness::{Profile, Simulator};
 
-use crate::program::{program, run, start};
+use crate::program::{program, run};
+use test_support::Child;
 
 fn device(machine: &Simulator, arguments: &[&str]) -> Command {
     let mut command = program("tests/c/device.c", arguments);
@@ -17,12 +18,12 @@ fn device(machine: &Simulator, arguments: &[&str]) -> Command {
 fn transfer(profile: Profile, made_on: &str, route: &str, is_downloaded: bool) -> (u64, u64) {
     let (machine, name) = (Simulator::new(profile), unique_name());
     let downloaded = u8::from(is_downloaded).to_string();
-    let receiver = start(&mut device(
+    let receiver = Child::spawn(&mut device(
         &machine,
         &["receive", &name, route, &downloaded],
     ));
     run(&mut device(&machine, &["send", &name, made_on]));
-    receiver.finish();
+    receiver.output();
     let report = machine.report();
     report.assert_clean();
     let uploads = report

@@ -4,7 +4,8 @@ use std::fs;
 
 use pinlane::unique_name;
 
-use crate::program::{program, run, source, start};
+use crate::program::{program, run, source};
+use test_support::Child;
 
 const SUMS: &str = "24576 pixels add up to 24576
 24576 pixels add up to 49152
@@ -27,9 +28,9 @@ fn the_manual_shows_every_example_whole() {
 #[ignore = "run scripts/test-ffi"]
 fn the_c_example_sends_to_the_cpp_example() {
     let name = unique_name();
-    let receiver = start(&mut program("examples/receive.cpp", &[&name]));
+    let receiver = Child::spawn(&mut program("examples/receive.cpp", &[&name]));
     run(&mut program("examples/send.c", &[&name]));
-    assert_eq!(receiver.finish(), SUMS);
+    assert_eq!(receiver.output(), SUMS);
 }
 
 #[test]
@@ -61,9 +62,9 @@ mod linux {
             .arg("-o")
             .arg(&linked));
         assert!(!run(Command::new("readelf").arg("-d").arg(&linked)).contains("libpinlane"));
-        let receiver = start(&mut program("examples/receive.cpp", &[&name]));
-        run(sim_harness::program(linked).arg(&name));
-        assert_eq!(receiver.finish(), SUMS);
+        let receiver = Child::spawn(&mut program("examples/receive.cpp", &[&name]));
+        run(test_support::program(linked).arg(&name));
+        assert_eq!(receiver.output(), SUMS);
     }
 
     /// What a Python program prints when it is sent an image of pattern 1.
@@ -71,13 +72,13 @@ mod linux {
         let (name, mut command) = (unique_name(), Command::new(variable("PYTHON")));
         command.arg("-B").arg(source(script)).arg(&name);
         command.env("PYTHONPATH", source("examples"));
-        let python = start(command.env("LD_LIBRARY_PATH", installed("lib")));
+        let python = Child::spawn(command.env("LD_LIBRARY_PATH", installed("lib")));
         let mut sender = connect(&name)?;
         let mut batch = sender.batch()?;
         batch.copy("image", [4, 3, 100, 100], &pattern(120_000, 1))?;
         batch.send()?;
         drop(sender);
-        Ok(python.finish())
+        Ok(python.output())
     }
 
     #[test]

@@ -53,7 +53,7 @@ impl Samples {
         if pinlane_loader::is_worker() {
             pinlane_loader::serve(self.clone()).unwrap();
         }
-        builder.command(3, sim_harness::this_test()).unwrap()
+        builder.command(3, test_support::this_test()).unwrap()
     }
 
     fn check_epoch(&self, loader: &mut Loader, epoch: u64, count: u64) {

@@ -14,7 +14,5 @@ pub use install::install;
 pub use peer::Peer;
 pub use profile::{Facts, MemoryIpc, Profile};
 pub use report::{Process, Report, Violation};
-pub use rerun::{
-    Outcome, current_profile, program, run, run_and_check, this_program, this_test, wait_or_kill,
-};
+pub use rerun::{Outcome, current_profile, run, run_and_check};
 pub use simulator::Simulator;

@@ -1,26 +1,22 @@
 //! A second process that makes driver calls on request, for checks of IPC.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::process::{Child, ChildStdout, Command, Stdio};
+use std::io;
+use std::process::Command;
+
+use test_support::Child;
 
 use crate::cuda::{self, Event, Gate, IpcHandle, Result, Stream};
 
 /// A process that runs [`Peer::serve`]. It holds one allocation and one event, and is killed on drop.
 pub struct Peer {
     child: Child,
-    answers: BufReader<ChildStdout>,
 }
 
 impl Peer {
     /// Starts `command`, which must call [`Peer::serve`]. It has made no driver call yet.
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .expect("start the peer");
-        let answers = BufReader::new(child.stdout.take().expect("piped above"));
-        Self { child, answers }
+        let child = Child::spawn(command);
+        Self { child }
     }
 
     /// Its process id.
@@ -95,21 +91,11 @@ impl Peer {
     }
 
     fn ask(&mut self, request: &str, argument: &[u8]) -> Result<Vec<u8>> {
-        let requests = self.child.stdin.as_mut().expect("piped at the start");
-        writeln!(requests, "{}", encode(request, argument)).expect("ask the peer");
-        let mut line = String::new();
-        self.answers.read_line(&mut line).expect("hear the peer");
-        match decode(&line) {
+        self.child.tell(&encode(request, argument));
+        match decode(&self.child.hear()) {
             ("0", bytes) => Ok(bytes),
             (code, _) => Err(code.parse().expect("the peer answers with a code")),
         }
-    }
-}
-
-impl Drop for Peer {
-    fn drop(&mut self) {
-        let _ = self.child.kill();
-        let _ = self.child.wait();
     }
 }
 

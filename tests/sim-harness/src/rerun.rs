@@ -1,10 +1,10 @@
 //! Runs a test's body in a new process, because the library search path is fixed at start.
 
-use std::ffi::OsStr;
+use std::env;
 use std::fs::{self, File};
-use std::process::{Child, Command, ExitStatus, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, thread};
+use std::process::{ExitStatus, Stdio};
+
+use test_support::{Child, this_test};
 
 use crate::{Process, Profile, Report, Simulator};
 
@@ -78,8 +78,8 @@ pub fn run_and_check(
             .stdin(Stdio::null())
             .stdout(log.try_clone().expect("share the log"))
             .stderr(log);
-        let mut child = command.spawn().expect("start the test again");
-        let Some(status) = wait_or_kill(&mut child, machine.patience) else {
+        let mut child = Child::spawn_as_is(&mut command);
+        let Some(status) = child.wait_within(machine.patience) else {
             let output = fs::read(log_path).unwrap_or_default();
             panic!(
                 "hung on {machine:?} for {:?}:\n{}",
@@ -99,48 +99,7 @@ pub fn run_and_check(
     }
 }
 
-/// Waits for a child, and kills it if it has not ended within `patience`.
-pub fn wait_or_kill(child: &mut Child, patience: Duration) -> Option<ExitStatus> {
-    let start = Instant::now();
-    while start.elapsed() < patience {
-        match child.try_wait().expect("wait for the child") {
-            Some(status) => return Some(status),
-            None => thread::sleep(
-                (start.elapsed() / 8).clamp(Duration::from_millis(1), Duration::from_millis(50)),
-            ),
-        }
-    }
-    let _ = child.kill().and_then(|()| child.wait());
-    None
-}
-
 /// The profile under which this process runs, if it runs under the simulator.
 pub fn current_profile() -> Option<Profile> {
     Profile::named(&env::var("CUDA_SIM_PROFILE").ok()?)
-}
-
-/// A command that starts this executable, through the emulator in `TEST_RUNNER` if there is one.
-pub fn this_program() -> Command {
-    program(env::current_exe().expect("find this executable"))
-}
-
-/// A command that starts another executable of the same target, likewise.
-pub fn program(program: impl AsRef<OsStr>) -> Command {
-    let runner = env::var("TEST_RUNNER").unwrap_or_default();
-    let mut words = runner.split_whitespace();
-    let Some(emulator) = words.next() else {
-        return Command::new(program);
-    };
-    let mut command = Command::new(emulator);
-    command.args(words).arg(program);
-    command
-}
-
-/// A command that runs the calling test alone. Call it on the test's own thread.
-pub fn this_test() -> Command {
-    let thread = thread::current();
-    let name = thread.name().expect("the test's thread bears its name");
-    let mut command = this_program();
-    command.args([name, "--exact", "--nocapture", "--include-ignored"]);
-    command
 }

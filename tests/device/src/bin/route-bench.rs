@@ -4,7 +4,7 @@
 //! Those rows measure the way to the device, and not the speed of the cores' writes.
 
 use std::error::Error;
-use std::process::{Child, ExitCode};
+use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use pinlane::{
@@ -232,16 +232,6 @@ fn copy_plainly(source: Host, bytes: usize) -> Result<Spread> {
     Ok(rates)
 }
 
-/// A worker process, which is ended with its handle.
-struct Worker(Child);
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
-}
-
 fn load(case: &Case, bytes: usize) -> Result<Spread> {
     let channel = pinlane::unique_name();
     let mut receiver: Receiver = ReceiverOptions::new()
@@ -250,14 +240,8 @@ fn load(case: &Case, bytes: usize) -> Result<Spread> {
         .bind(&channel)?;
     let writes = (case.writers > 0).to_string();
     let arguments = [channel, case.made_on.to_string(), bytes.to_string(), writes];
-    let start = |_| {
-        Ok(Worker(
-            sim_harness::this_program().args(&arguments).spawn()?,
-        ))
-    };
-    let _workers = (0..case.writers.max(1))
-        .map(start)
-        .collect::<Result<Vec<_>>>()?;
+    let start = |_| test_support::Child::spawn(test_support::this_program().args(&arguments));
+    let _workers: Vec<_> = (0..case.writers.max(1)).map(start).collect();
     let scratch = driver(cuda::alloc(bytes))?;
     // The legacy stream is the consumer's, so it waits for each upload.
     let rates = measure(bytes, cuda::Stream::LEGACY, || {

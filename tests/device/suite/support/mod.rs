@@ -53,7 +53,6 @@ macro_rules! needs_ipc {
 
 /// Runs `body` on each machine, and fails on a panic, a violation or a leak.
 pub fn simulate(machines: impl IntoIterator<Item: Into<Simulator>>, body: impl FnOnce()) {
-    worker::serve_if_asked();
     sim_harness::run(machines, body);
 }
 
@@ -63,13 +62,11 @@ pub fn simulate_and_check(
     body: impl FnOnce(),
     check: impl FnMut(Outcome),
 ) {
-    worker::serve_if_asked();
     sim_harness::run_and_check(machines, body, check);
 }
 
 /// Runs `body` in a new process, so that it starts with no context.
 pub fn run_on_hardware(devices: usize, body: impl FnOnce()) {
-    worker::serve_if_asked();
     if std::env::var_os(ON_HARDWARE).is_some() {
         return body();
     }
@@ -78,7 +75,7 @@ pub fn run_on_hardware(devices: usize, body: impl FnOnce()) {
         0 => report_skipped(&probe.reason),
         found if found < devices => report_skipped(&format!("it needs {devices} devices")),
         _ => {
-            let ended = sim_harness::this_test()
+            let ended = test_support::this_test()
                 .env(ON_HARDWARE, "1")
                 .output()
                 .unwrap();

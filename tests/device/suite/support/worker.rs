@@ -1,18 +1,18 @@
-//! Worker processes: the calling test started again, with a job in its environment.
+//! Worker processes: this executable started again, with a job to do.
 
-use std::io::Read;
 use std::ops::Range;
-use std::process::{self, Child, Stdio};
+use std::process;
+use std::time::Duration;
 
 use pinlane::{Device, Error, ErrorKind, Layout, Result, Sender, TensorMut};
 use serde::{Deserialize, Serialize};
 use sim_harness::cuda;
+use test_support::{Child, Role};
 
+use super::PATIENCE;
 use super::sample::Sample;
 use super::user::User;
-use super::{PATIENCE, eventually};
 
-const JOB: &str = "DEVICE_TEST_JOB";
 /// The exit code of a worker whose job returned an error.
 const REFUSED: i32 = 3;
 /// Enough for every tensor of a sample but the large one.
@@ -160,13 +160,10 @@ fn own_failure(code: i32) -> Error {
     )
 }
 
-/// If this process is a worker, does its job and exits.
-pub fn serve_if_asked() {
-    let Ok(order) = std::env::var(JOB) else {
-        return;
-    };
-    let (channel, job): (String, Job) = serde_json::from_str(&order).unwrap();
-    process::exit(match job.perform(&channel) {
+/// The whole life of a worker, given its channel and its job.
+fn work(arguments: &[&str]) {
+    let job: Job = serde_json::from_str(arguments[1]).unwrap();
+    process::exit(match job.perform(arguments[0]) {
         Ok(()) => 0,
         Err(error) => {
             println!("{error:?}");
@@ -180,12 +177,11 @@ pub struct Worker(Child);
 
 impl Worker {
     pub fn start(channel: &str, job: &Job) -> Self {
-        let mut command = sim_harness::this_test();
-        command.env(JOB, serde_json::to_string(&(channel, job)).unwrap());
+        let mut role = Role::new(&[channel, &serde_json::to_string(job).unwrap()], work);
         if let Some(list) = &job.visible_devices {
-            command.env("CUDA_VISIBLE_DEVICES", list);
+            role.command().env("CUDA_VISIBLE_DEVICES", list);
         }
-        Self(command.stdout(Stdio::piped()).spawn().unwrap())
+        Self(role.spawn())
     }
 
     pub fn pid(&self) -> u32 {
@@ -193,36 +189,17 @@ impl Worker {
     }
 
     pub fn has_ended(&mut self) -> bool {
-        self.0.try_wait().unwrap().is_some()
+        self.0.wait_within(Duration::ZERO).is_some()
     }
 
     /// Waits until a lingering worker has sent everything, and reserved its last batch.
     pub fn wait_until_lingering(&mut self) {
-        let mut bytes = Vec::new();
-        while !bytes.ends_with(b"lingering\n") {
-            let mut byte = [0];
-            let read = self.0.stdout.as_mut().unwrap().read(&mut byte).unwrap();
-            assert_eq!(
-                read,
-                1,
-                "the worker ended: {}",
-                String::from_utf8_lossy(&bytes)
-            );
-            bytes.extend(byte);
-        }
+        assert_eq!(self.0.hear(), "lingering");
     }
 
     /// Waits for the end, and gives the error that the job returned. A crash fails the test.
     pub fn outcome(mut self) -> Result<(), String> {
-        eventually(|| self.has_ended());
-        let mut output = String::new();
-        self.0
-            .stdout
-            .take()
-            .unwrap()
-            .read_to_string(&mut output)
-            .unwrap();
-        let status = self.0.wait().unwrap();
+        let (status, output) = (self.0.wait(), self.0.hear_all());
         match status.code() {
             Some(0) => Ok(()),
             Some(REFUSED) => Err(output),
@@ -236,11 +213,4 @@ impl Worker {
     }
 
     pub fn kill(self) {}
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        _ = self.0.kill();
-        _ = self.0.wait();
-    }
 }

@@ -1,38 +1,29 @@
 //! No worker outlives its loader.
 
-use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use loader_tests::{Mishap, Spec, number};
+use test_support::Child;
 use test_support::process::{self, is_running};
 
 use crate::support::*;
 
 /// Starts a parent, and reads the process ids of its two workers.
 fn parent_and_workers(command: &mut Command) -> (Child, Vec<u32>) {
-    command
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped());
-    let mut parent = command.spawn().unwrap();
-    let lines = BufReader::new(parent.stdout.take().unwrap()).lines();
-    let pids: Vec<u32> = lines
-        .take(2)
-        .map(|it| it.unwrap().parse().unwrap())
-        .collect();
+    let mut parent = Child::spawn(command.stderr(Stdio::piped()));
+    let pids: Vec<u32> = (0..2).map(|_| parent.hear().parse().unwrap()).collect();
     assert!(pids[0] != pids[1] && pids.iter().all(|&pid| is_running(pid)));
     (parent, pids)
 }
 
 /// The workers' own code would keep them for [`PATIENCE`].
-fn assert_they_leave_quietly(parent: Child, workers: &[u32]) {
+fn assert_they_leave_quietly(mut parent: Child, workers: &[u32]) {
     let start = Instant::now();
     eventually(|| !workers.iter().any(|&pid| is_running(pid)));
     assert!(start.elapsed() < PATIENCE / 3);
-    let stderr = parent.wait_with_output().unwrap().stderr;
-    assert_eq!(String::from_utf8_lossy(&stderr), "");
+    assert_eq!(parent.errors(), "");
 }
 
 /// After their first batch, both workers are stuck. The state makes them take turns.
@@ -54,8 +45,8 @@ fn workers_inside_user_code_end_with_their_parent_however_it_ends() {
                 .all(|at| read_log(&directory.path().join("log")).contains(at))
         });
         match is_killed {
-            true => parent.kill().unwrap(),
-            false => drop(parent.stdin.take()),
+            true => parent.kill(),
+            false => parent.close_input(),
         }
         assert_they_leave_quietly(parent, &workers);
     }
@@ -65,7 +56,7 @@ fn workers_inside_user_code_end_with_their_parent_however_it_ends() {
 fn idle_workers_end_with_their_killed_parent() {
     let (mut parent, workers) =
         parent_and_workers(&mut actor("idle", &Spec::numbers(8).stateful()));
-    parent.kill().unwrap();
+    parent.kill();
     assert_they_leave_quietly(parent, &workers);
 }
 
@@ -74,7 +65,7 @@ fn workers_that_are_building_their_dataset_end_with_their_killed_parent() {
     let directory = tempfile::tempdir().unwrap();
     let mut command = actor("build-for-ever", &Spec::numbers(8));
     let (mut parent, workers) = parent_and_workers(command.arg(directory.path().join("never")));
-    parent.kill().unwrap();
+    parent.kill();
     assert_they_leave_quietly(parent, &workers);
 }
 
@@ -84,7 +75,7 @@ fn workers_whose_parent_went_before_they_served_say_nothing() {
     let gate = directory.path().join("gate");
     let (mut parent, workers) =
         parent_and_workers(actor("serve-late", &Spec::numbers(8)).arg(&gate));
-    parent.kill().and_then(|()| parent.wait()).unwrap();
+    parent.kill();
     std::fs::File::create(gate).unwrap();
     assert_they_leave_quietly(parent, &workers);
 }
@@ -140,7 +131,7 @@ fn stopped_workers_end_with_their_killed_parent() {
     let (mut parent, workers) =
         parent_and_workers(&mut actor("idle", &Spec::numbers(8).stateful()));
     workers.iter().copied().for_each(process::pause);
-    parent.kill().unwrap();
+    parent.kill();
     assert_they_leave_quietly(parent, &workers);
 }
 

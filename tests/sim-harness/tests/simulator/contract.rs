@@ -1,6 +1,7 @@
 //! The driver contract, run against the simulator.
 
-use sim_harness::{Profile, Simulator, program};
+use sim_harness::{Profile, Simulator};
+use test_support::program;
 
 use crate::CONTRACT;
 

@@ -5,7 +5,8 @@ use std::ffi::CStr;
 
 use libloading::Library;
 use sim_harness::cuda::{self, MISSING};
-use sim_harness::{Peer, Process, Profile, Report, Simulator, current_profile, program, run};
+use sim_harness::{Peer, Process, Profile, Report, Simulator, current_profile, run};
+use test_support::program;
 
 use crate::{CONTRACT, MIB, call, driver_call, expect, expect_on, out, peer, start};
 

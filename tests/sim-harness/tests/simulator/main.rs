@@ -14,7 +14,8 @@ mod registration;
 mod reports;
 
 use sim_harness::cuda::{self, Stream};
-use sim_harness::{Peer, Profile, Simulator, program, run_and_check};
+use sim_harness::{Peer, Profile, Simulator, run_and_check};
+use test_support::program;
 
 const MIB: usize = 1 << 20;
 const PAGE: usize = 1 << 16;

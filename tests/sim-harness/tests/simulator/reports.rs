@@ -5,7 +5,8 @@ use std::thread;
 use std::time::Duration;
 
 use sim_harness::cuda::{self, Host};
-use sim_harness::{Peer, Process, Profile, Simulator, program, run, run_and_check};
+use sim_harness::{Peer, Process, Profile, Simulator, run, run_and_check};
+use test_support::program;
 
 use crate::{CONTRACT, MIB, PAGE, start};
 

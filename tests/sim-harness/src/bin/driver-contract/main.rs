@@ -2,12 +2,13 @@
 
 mod checks;
 
-use std::process::{ExitCode, Stdio};
+use std::env;
+use std::process::ExitCode;
 use std::time::Duration;
-use std::{env, io};
 
 use checks::{CODE_MARK, Check};
-use sim_harness::{Peer, Profile, cuda, current_profile, this_program, wait_or_kill};
+use sim_harness::{Peer, Profile, cuda, current_profile};
+use test_support::{Child, this_program};
 
 const USAGE: &str = "usage: driver-contract [PROFILE]";
 /// The exit status that test drivers take to mean "skipped".
@@ -120,16 +121,11 @@ fn differs_in_unused_codes(expected: &str, observed: &str) -> bool {
 
 /// Each check has a process of its own, since it may crash, hang or spoil the driver.
 fn observe(check: &Check) -> String {
-    let mut command = this_program();
-    command.args(["--check", check.name]).stdout(Stdio::piped());
-    let mut child = command.spawn().expect("start a check");
-    match wait_or_kill(&mut child, PATIENCE) {
+    let mut child = Child::spawn(this_program().args(["--check", check.name]));
+    match child.wait_within(PATIENCE) {
         None => return "hung".to_owned(),
         Some(status) if !status.success() => return checks::describe_crash(status),
         Some(_) => {}
     }
-    io::read_to_string(child.stdout.expect("piped above"))
-        .expect("read the answer")
-        .trim()
-        .to_owned()
+    child.hear_all().trim().to_owned()
 }

@@ -1,7 +1,8 @@
 //! Memory and events shared with a second process.
 
 use sim_harness::cuda::{self, Result, Stream};
-use sim_harness::{Facts, MemoryIpc, Peer, this_program};
+use sim_harness::{Facts, MemoryIpc, Peer};
+use test_support::this_program;
 
 use super::{Check, MIB, answer, code, first_byte, start_with_memory};
 
