@@ -2023,14 +2023,22 @@ pinlane_status pinlane_sender_recv_message(struct pinlane_sender *sender,
                                            size_t *len);
 
 /**
- * A descriptor for an event loop; on Windows, a HANDLE. It becomes readable when a later call that
- * ended in PINLANE_TIMEOUT is worth repeating, and other calls do not hide that. A call that is
- * passed over on 16 wake-ups counts as dropped. Wait for one tensor's memory at a time.
+ * A descriptor for an event loop; on Windows, a HANDLE. It is readable while the last call that
+ * ended in PINLANE_TIMEOUT is worth repeating, and, once you have asked for a message, while one
+ * is waiting.
  *
  * Ownership: `*descriptor` is borrowed from `sender`: only poll it. Threads: exclusive; polling is
  * free of that.
  */
 pinlane_status pinlane_sender_descriptor(struct pinlane_sender *sender, int64_t *descriptor);
+
+/**
+ * Says that you will not repeat the last call that ended in PINLANE_TIMEOUT, so that the
+ * descriptor no longer reports it.
+ *
+ * Ownership: none. Threads: exclusive.
+ */
+pinlane_status pinlane_sender_cancel(struct pinlane_sender *sender);
 
 /**
  * A handle that ends this sender's waits.

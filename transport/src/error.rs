@@ -48,7 +48,6 @@ pub enum ErrorKind {
 
 impl ErrorKind {
     /// The kind with this number.
-    #[doc(hidden)]
     pub fn from_code(code: u8) -> Option<Self> {
         use ErrorKind::*;
         [

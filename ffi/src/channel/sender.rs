@@ -107,9 +107,9 @@ pub extern "C" fn pinlane_sender_recv_message(
     })
 }
 
-/// A descriptor for an event loop; on Windows, a HANDLE. It becomes readable when a later call that
-/// ended in PINLANE_TIMEOUT is worth repeating, and other calls do not hide that. A call that is
-/// passed over on 16 wake-ups counts as dropped. Wait for one tensor's memory at a time.
+/// A descriptor for an event loop; on Windows, a HANDLE. It is readable while the last call that
+/// ended in PINLANE_TIMEOUT is worth repeating, and, once you have asked for a message, while one
+/// is waiting.
 ///
 /// Ownership: `*descriptor` is borrowed from `sender`: only poll it. Threads: exclusive; polling is
 /// free of that.
@@ -121,6 +121,19 @@ pub extern "C" fn pinlane_sender_descriptor(
     guard(|| {
         need!(sender, descriptor);
         *descriptor = sender.batch.sender()?.raw_descriptor();
+        Ok(())
+    })
+}
+
+/// Says that you will not repeat the last call that ended in PINLANE_TIMEOUT, so that the
+/// descriptor no longer reports it.
+///
+/// Ownership: none. Threads: exclusive.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinlane_sender_cancel(sender: Option<&mut pinlane_sender>) -> pinlane_status {
+    guard(|| {
+        need!(sender);
+        sender.batch.sender()?.cancel();
         Ok(())
     })
 }

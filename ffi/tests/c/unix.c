@@ -34,6 +34,8 @@ static void descriptors_drive_an_event_loop(void) {
   CHECK(is_readable(receiving, 60000));
   OK(pinlane_receiver_recv(ends.receiver, PINLANE_NEVER, &batch));
   CHECK(is_readable(sending, 60000));
+  OK(pinlane_sender_cancel(ends.sender));
+  CHECK(!is_readable(sending, 0));
   OK(pinlane_sender_batch(ends.sender, PINLANE_NEVER, &draft));
   pinlane_batch_free(batch);
   close_pair(ends);

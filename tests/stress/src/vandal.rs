@@ -6,7 +6,6 @@ use crate::fuzz::{extreme, mutate};
 use crate::random::{Draw, Rng};
 use pinlane::{Layout, Sender, faults};
 use serde::{Deserialize, Serialize};
-use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 const PATIENCE: Duration = Duration::from_millis(10);
@@ -101,7 +100,5 @@ fn forge_request(sender: &Sender, rng: &mut Rng) {
     if !rng.one_in(4) {
         mutate(&mut bytes, rng);
     }
-    let (link, flags) = (sender.as_raw_fd(), libc::MSG_NOSIGNAL);
-    // SAFETY: the descriptor is this sender's link, and the bytes outlive the call.
-    unsafe { libc::send(link, bytes.as_ptr().cast(), bytes.len(), flags) };
+    let _ = sender.write_to_link(&bytes);
 }

@@ -282,3 +282,22 @@ fn another_user_can_neither_connect_nor_open_nor_sweep() {
     })
     .run();
 }
+
+#[test]
+fn pages_that_the_kernel_refuses_to_free_still_count() {
+    let idle = std::time::Duration::from_millis(100);
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new().idle_timeout(idle));
+    let all = (0..200).map(|seed| pass(&mut receiver, &mut sender, seed, MIB / 2));
+    let mut all: Vec<Batch> = all.collect();
+    let _kept = all.pop();
+    // The kernel frees no range that starts with a locked page.
+    for batch in all {
+        // SAFETY: the address lies in a tensor that is alive, and locking changes no byte.
+        if unsafe { libc::mlock(batch.tensor("data").unwrap().as_ptr().cast(), 1) } != 0 {
+            return test_support::report_skipped("pages cannot be locked here");
+        }
+    }
+    eventually(|| receiver.stats().arenas == 1);
+    std::thread::sleep(3 * idle);
+    assert!(receiver.stats().arena_bytes > MIB);
+}

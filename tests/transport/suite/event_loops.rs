@@ -81,20 +81,11 @@ fn try_reserve(sender: &mut Sender, len: usize) -> bool {
 
 /// Makes a call that finds nothing to do, which takes the wake-ups off the descriptor.
 fn stays_readable_after(fd: i64, mut finds_nothing: impl FnMut() -> bool) {
-    for _ in 0..3 {
+    for _ in 0..50 {
         assert!(is_readable(fd, PATIENCE));
         assert!(finds_nothing());
     }
     assert!(is_readable(fd, PATIENCE));
-}
-
-fn goes_quiet(fd: i64, mut finds_nothing: impl FnMut() -> bool) {
-    let mut wake_ups = 0;
-    while is_readable(fd, 10 * BRIEF) {
-        assert!(finds_nothing());
-        wake_ups += 1;
-        assert!(wake_ups < 32);
-    }
 }
 
 #[test]
@@ -128,24 +119,35 @@ fn a_call_for_a_message_does_not_hide_room() {
 }
 
 #[test]
-fn a_call_that_is_never_repeated_does_not_keep_the_loop_spinning() {
+fn a_cancelled_call_does_not_keep_the_loop_spinning() {
     let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
     let fd = sender.raw_descriptor();
     pattern::send(&mut sender, 1, 10).unwrap();
     assert!(sender.try_batch().unwrap().is_none());
     let _held = recv(&mut receiver);
-    goes_quiet(fd, || sender.try_recv_message().unwrap().is_none());
+    stays_readable_after(fd, || sender.try_recv_message().unwrap().is_none());
+    sender.cancel();
+    assert!(!is_readable(fd, BRIEF));
 }
 
 #[test]
-fn a_message_that_is_left_unread_does_not_keep_the_loop_spinning() {
+fn a_call_that_gave_up_before_the_descriptor_was_taken_is_reported() {
     let (mut receiver, mut sender) = pair(ReceiverOptions::new().in_flight(1));
-    let (lane, fd) = (joined(&mut receiver), sender.raw_descriptor());
     pattern::send(&mut sender, 1, 10).unwrap();
+    assert!(sender.try_batch().unwrap().is_none());
+    let _held = recv(&mut receiver);
+    assert!(is_readable(sender.raw_descriptor(), PATIENCE));
+}
+
+#[test]
+fn a_senders_descriptor_reports_the_close() {
+    let (receiver, mut sender) = pair(ReceiverOptions::new());
+    let fd = sender.raw_descriptor();
     assert_eq!(sender.try_recv_message().unwrap(), None);
-    receiver.send_message(lane, b"order").unwrap();
-    goes_quiet(fd, || sender.try_batch().unwrap().is_none());
-    assert_eq!(sender.try_recv_message().unwrap().unwrap(), b"order");
+    assert!(!is_readable(fd, BRIEF));
+    drop(receiver);
+    assert!(is_readable(fd, PATIENCE));
+    test_support::assert_error(sender.try_recv_message(), ErrorKind::Closed, &[]);
 }
 
 #[test]
@@ -158,14 +160,15 @@ fn a_refusal_that_no_longer_holds_is_not_reported() {
     assert!(sender.reserve(layout.clone(), Wait::Never).is_err());
     std::thread::sleep(10 * BRIEF);
     drop(held);
-    std::thread::sleep(Duration::from_millis(1100));
+    eventually(|| receiver.stats().peak_arena_bytes >= 4 * MIB);
+    // The pool has answered once it has admitted another lane.
+    drop(Sender::connect(receiver.name()).unwrap());
     sender.reserve(layout, PATIENCE).unwrap();
 }
 
 #[test]
 fn a_refusal_reaches_a_loop_that_slept_until_it_came() {
-    // Longer than a refusal is kept for a caller that has not come back.
-    let options = ReceiverOptions::new().stall_timeout(Duration::from_millis(1500));
+    let options = ReceiverOptions::new().stall_timeout(Duration::from_millis(200));
     let (mut receiver, mut sender) = pair(options.memory_limit(5 * MIB));
     let fd = sender.raw_descriptor();
     let _held = pass(&mut receiver, &mut sender, 1, 3 * MIB);
@@ -196,6 +199,8 @@ fn a_call_for_a_message_does_not_hide_memory() {
     let fd = sender.raw_descriptor();
     // Nor does a smaller tensor, for which there is room.
     eventually(|| try_reserve(&mut sender, 64));
+    assert!(!try_reserve(&mut sender, 3 * MIB));
+    assert!(try_reserve(&mut sender, 64));
     drop(held);
     stays_readable_after(fd, || sender.try_recv_message().unwrap().is_none());
     eventually(|| try_reserve(&mut sender, 3 * MIB));

@@ -272,7 +272,7 @@ fn a_version_mismatch_names_both_versions() {
     let (mut sender, mut answer) = (UnixStream::connect(&path).unwrap(), Vec::new());
     sender.write_all(FROM_THE_FUTURE).unwrap();
     sender.read_to_end(&mut answer).unwrap();
-    assert!(String::from_utf8_lossy(&answer).contains("version 99, and this side version 1"));
+    assert!(String::from_utf8_lossy(&answer).contains("version 99, and this side version 2"));
     assert_error(receiver.next_event(Wait::Never), ErrorKind::Timeout, &[]);
     drop(receiver);
 
@@ -286,7 +286,7 @@ fn a_version_mismatch_names_both_versions() {
         assert_error(
             Sender::connect(name),
             ErrorKind::Protocol,
-            &["version 99", "version 1"],
+            &["version 99", "version 2"],
         );
         answering.join().unwrap();
     });

@@ -107,8 +107,8 @@ fn a_caller_that_seldom_tries_again_hears_of_a_refusal() {
         let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::from_millis(100)));
         let _kept = pass(&mut receiver, &mut sender, 1, 3 * MIB);
         let is_refused = (0..10).any(|attempt| {
-            // Longer than a refusal is believed without another look.
-            std::thread::sleep(Duration::from_millis(1100 * attempt.min(1)));
+            // Longer than `stall_timeout`, so the refusal comes while the caller is away.
+            std::thread::sleep(Duration::from_millis(300 * attempt.min(1)));
             reserve(&mut sender, 3, patience).unwrap_err().kind() == ErrorKind::OutOfMemory
         });
         assert!(is_refused, "{patience:?}");
@@ -122,7 +122,7 @@ fn batches_in_flight_make_a_sender_wait_without_an_error() {
     assert_error(
         reserve(&mut sender, 4, Duration::from_millis(100)),
         ErrorKind::Timeout,
-        &["4194304"],
+        &["4194304 bytes"],
     );
     assert_eq!(pattern::check(&recv(&mut receiver)), 1);
 }
@@ -232,4 +232,65 @@ fn an_empty_arena_is_recalled_from_a_stopped_sender() {
     assert_eq!(pattern::check(&recv(&mut receiver)), 3);
     child.finish();
     assert_eq!(receiver.stats().peak_arena_bytes, 4 * MIB);
+}
+
+/// Batches of three tensors whose sizes vary, and which rise to 1 MiB at the very end.
+fn send_varied(mut sender: Sender, lane: usize) {
+    for index in 0..40 {
+        let tenths = if index == 39 {
+            10
+        } else {
+            1 + (index * 7 + lane) % 5
+        };
+        let mut batch = sender.batch().unwrap();
+        for (name, len) in [("mask", MIB / 10), ("label", 400), ("image", 9 * MIB / 10)] {
+            batch.tensor::<u8>(name, [len * tenths / 10]).unwrap()[0] = index as u8;
+        }
+        batch.send().unwrap();
+    }
+}
+
+#[test]
+fn a_limit_with_room_for_three_of_the_largest_batches_holds() {
+    // Each tensor may take up to a page more, and pages may have 64 KiB.
+    let limit = 3 * (MIB + (192 << 10));
+    for in_order in [true, false] {
+        let mut receiver = bind(ReceiverOptions::new().memory_limit(limit));
+        let senders = [(); 6].map(|()| Sender::connect(receiver.name()).unwrap());
+        let lanes = [(); 6].map(|()| joined(&mut receiver));
+        if in_order {
+            receiver.expect_next(None);
+        }
+        std::thread::scope(|scope| {
+            for (lane, sender) in senders.into_iter().enumerate() {
+                scope.spawn(move || send_varied(sender, lane));
+            }
+            let (mut _held, mut taken) = (None, 0);
+            while taken < 6 * 40 {
+                let event = match in_order {
+                    true => receiver.next_event_from(lanes[taken % 6], PATIENCE),
+                    false => receiver.next_event(PATIENCE),
+                };
+                if let Event::Batch(batch) = event.unwrap() {
+                    (_held, taken) = (Some(batch), taken + 1);
+                }
+            }
+        });
+        let peak = receiver.stats().peak_arena_bytes;
+        // Only Linux can free the pages between held blocks.
+        assert!(peak <= limit || !cfg!(target_os = "linux"), "{peak}");
+    }
+}
+
+#[test]
+fn the_expected_lane_gets_room_while_the_consumer_is_busy() {
+    let (mut receiver, mut sender) = pair(limited(6));
+    let lane = joined(&mut receiver);
+    receiver.expect_next(None);
+    eventually(|| {
+        let error = reserve(&mut sender, 2, Duration::from_millis(20)).unwrap_err();
+        error.to_string().contains("no room")
+    });
+    receiver.expect_next(Some(lane));
+    reserve(&mut sender, 2, PATIENCE).unwrap();
 }

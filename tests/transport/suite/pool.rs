@@ -148,3 +148,67 @@ fn the_pool_grows_in_step_with_the_number_of_lanes() {
     })
     .run();
 }
+
+/// A receiver that has gone idle after a batch of `len` bytes.
+fn idle_after(len: usize) -> Receiver {
+    let mut receiver = bind(ReceiverOptions::new());
+    run_once(&mut receiver, len);
+    receiver
+}
+
+fn run_once(receiver: &mut Receiver, len: usize) {
+    receiver.set_idle(false).unwrap();
+    let mut sender = Sender::connect(receiver.name()).unwrap();
+    drop((pass(receiver, &mut sender, 1, len), sender));
+    receiver.set_idle(true).unwrap();
+}
+
+#[test]
+fn idle_receivers_keep_one_pool_between_them() {
+    Role::new(&[], |_| {
+        let sizes =
+            |all: &[Receiver]| Vec::from_iter(all.iter().map(|it| it.stats().arena_bytes / MIB));
+        let mut all = [4, 16, 8, 16].map(|mib| idle_after(mib * MIB));
+        eventually(|| sizes(&all) == [0, 16, 0, 0]);
+        // Only the receiver that has kept its pool has threads left.
+        #[cfg(target_os = "linux")]
+        eventually(|| {
+            let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+            let names = threads.flat_map(|it| std::fs::read_to_string(it.path().join("comm")));
+            names.filter(|name| name.starts_with("pinlane-")).count() <= 2
+        });
+        // A receiver that is in use again takes over from one that is not.
+        run_once(&mut all[2], 8 * MIB);
+        eventually(|| sizes(&all) == [0, 0, 8, 0]);
+    })
+    .run();
+}
+
+#[test]
+fn a_small_pool_that_takes_turns_with_a_large_one_leaves_it_warm() {
+    Role::new(&[], |_| {
+        let [mut training, mut validation] = [16 * MIB, 4 * MIB].map(idle_after);
+        for _ in 0..3 {
+            eventually(|| validation.stats().arena_bytes == 0);
+            assert_eq!(training.stats().arena_bytes, 16 * MIB);
+            run_once(&mut training, 16 * MIB);
+            run_once(&mut validation, 4 * MIB);
+        }
+    })
+    .run();
+}
+
+#[test]
+fn arenas_of_sizes_that_have_gone_make_way_before_the_pool_grows() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+    for mib in [64, 31, 15, 7, 9, 20, 45, 21, 10, 5] {
+        let held = [1, 2].map(|_| {
+            let layout = Layout::of::<u8>([mib * MIB]).unwrap();
+            let tensor = sender.reserve(layout, PATIENCE).unwrap();
+            sender.send(tensor).unwrap();
+            recv(&mut receiver)
+        });
+        drop(held);
+        eventually(|| receiver.stats().arena_bytes <= 2 * 64 * MIB / 4 * 5);
+    }
+}

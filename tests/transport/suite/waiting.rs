@@ -131,3 +131,45 @@ fn a_signal_ends_a_wait_only_when_asked_to() {
     });
     child.finish();
 }
+
+/// A process that has bound the name and receives nothing.
+fn bound_elsewhere(name: &str) -> Child {
+    let mut child = Role::new(&[name], |args| {
+        let _receiver = ReceiverOptions::new().in_flight(100).bind(args[0]).unwrap();
+        test_support::tell_parent("bound");
+        test_support::hang();
+    })
+    .spawn();
+    child.hear();
+    child
+}
+
+#[test]
+fn a_stopped_receiver_holds_up_no_call_that_may_not_wait() {
+    let name = pinlane::unique_name();
+    let mut child = bound_elsewhere(&name);
+    let mut sender = Sender::connect(&name).unwrap();
+    test_support::process::pause(child.id());
+    // Threads stop one by one, so the first calls may still be answered.
+    let at_once = pinlane::SenderOptions::new().timeout(Wait::Never);
+    test_support::eventually(|| at_once.connect(&name).is_err());
+    let words = ["did not answer"];
+    assert_error(at_once.connect(&name), ErrorKind::Timeout, &words);
+    let mut batch = sender.try_batch().unwrap().unwrap();
+    assert_error(batch.tensor::<u8>("data", [10]), ErrorKind::Timeout, &words);
+    drop(batch);
+    let layout = Layout::of::<u8>([MIB]).unwrap();
+    assert_error(sender.reserve(layout, BRIEF), ErrorKind::Timeout, &words);
+    child.kill();
+}
+
+#[test]
+fn a_send_with_room_fails_once_the_receiver_has_been_dead_for_100_ms() {
+    let name = pinlane::unique_name();
+    let mut child = bound_elsewhere(&name);
+    let mut sender = Sender::connect(&name).unwrap();
+    pattern::send(&mut sender, 1, 10).unwrap();
+    child.kill();
+    std::thread::sleep(Duration::from_millis(100));
+    assert_error(pattern::send(&mut sender, 2, 10), ErrorKind::PeerDied, &[]);
+}

@@ -2,7 +2,7 @@
 
 use super::{Accelerator, Gate};
 use crate::error::Result;
-use crate::os::Origin;
+use crate::os::{Origin, Segment};
 use std::ptr;
 use std::sync::Arc;
 
@@ -32,6 +32,11 @@ pub(crate) trait BlockOwner: Send + Sync {
 
     fn is_on_device(&self) -> bool {
         false
+    }
+
+    /// The shared memory in which a block's [`Span`] lies, while it can be passed to a peer.
+    fn segment(&self) -> Option<Arc<Segment>> {
+        None
     }
 
     /// Where blocks wait that a device or a forked child may still use.

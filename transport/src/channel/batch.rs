@@ -16,7 +16,7 @@ impl LaneId {
         self.0
     }
 
-    #[doc(hidden)]
+    /// The lane with a number that [`get`](Self::get) gave.
     pub fn from_raw(number: u64) -> Self {
         Self(number)
     }

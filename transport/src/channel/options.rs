@@ -127,8 +127,12 @@ impl ReceiverOptions {
         self
     }
 
-    /// The most bytes in host arenas. At the limit senders wait. Only a batch without which the
-    /// consumer could not go on may pass it, by its own size.
+    /// The most bytes in host arenas. At the limit senders wait.
+    ///
+    /// The limit holds if it has room for three of your largest batches, you hold one batch while
+    /// you wait for the next, and no sender is stuck in the middle of a batch. Otherwise a batch
+    /// without which you could not go on may pass it, for as long as you hold that batch. No batch
+    /// starts while more than twice the limit is in use.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = Some(bytes);
         self
@@ -161,8 +165,8 @@ impl ReceiverOptions {
         self
     }
 
-    /// Spins for this long before each sleep, in place of the adaptive spin. For benchmarks.
-    #[doc(hidden)]
+    /// Spins for this long before each sleep. By default a wait spins for 25 microseconds at most,
+    /// and adapts to the waits before it. A longer spin lowers latency, and keeps a core busy.
     pub fn spin(mut self, time: Duration) -> Self {
         self.spin = Some(time);
         self

@@ -1,7 +1,7 @@
 //! The parsers of a peer's bytes, for fuzzing.
 
 use super::lane::protocol::{
-    self, Ask, Class, FrameReader, Hello, Lend, Notice, Request, Source, Terms, Welcome,
+    self, Ask, Class, FrameReader, Hello, Lend, Notice, Request, Source, Term, Terms, Welcome,
 };
 use crate::batch::manifest::{self, Place};
 use crate::batch::{Layout, Leaf, Value};
@@ -65,7 +65,7 @@ pub fn sample_requests() -> Vec<Vec<u8>> {
             class,
             bytes: 1 << 16,
             holding: 0,
-            has_waited: false,
+            batch: 0,
         })
     };
     let cause = (&error!(OutOfMemory, "full")).into();
@@ -89,6 +89,7 @@ pub fn sample_handshake() -> [Vec<u8>; 3] {
     let welcome: Welcome = Ok(Terms {
         in_flight: 4,
         ipc_forced: false,
+        is_same_process: false,
     });
     let lend = Notice::Lend(Lend {
         ask: 1,
@@ -100,7 +101,7 @@ pub fn sample_handshake() -> [Vec<u8>; 3] {
         unit: 64,
         source: Source::Name("name".into()),
         held: vec![(0, 64)],
-        has_fallback: true,
+        term: Term::Batch(0),
     });
     let requests = sample_requests().concat();
     [

@@ -5,11 +5,13 @@ use super::lane::protocol::{self, Failure, FrameReader, Hello, Request, Terms, W
 use super::pool::{Lane, Pool, Shared};
 use super::wait::sooner;
 use crate::error::{Error, ErrorKind, Result};
+use crate::lock;
 use crate::os::{self, Bell, Link, Listener, Received};
 use crate::step::Step;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 /// The pause after the system has refused to accept or to wait.
@@ -34,6 +36,50 @@ pub(super) struct Service {
     accept_from: Instant,
 }
 
+/// The thread of a [`Service`]. It ends while the receiver is idle and has no lane and no memory.
+pub(super) struct ServiceThread {
+    thread: Option<JoinHandle<()>>,
+    /// The service, while no thread runs it.
+    stopped: Arc<Mutex<Option<Service>>>,
+}
+
+impl ServiceThread {
+    pub(super) fn start(service: Service) -> Result<Self> {
+        let stopped = Arc::new(Mutex::new(Some(service)));
+        let mut started = Self {
+            thread: None,
+            stopped,
+        };
+        started.resume().map(|()| started)
+    }
+
+    /// Starts the thread, unless it is running.
+    pub(super) fn resume(&mut self) -> Result<()> {
+        let mut service = lock(&self.stopped);
+        if service.is_some() {
+            // Handed over only once the thread exists, so that a failure loses nothing.
+            let ((to_thread, from_here), stopped) =
+                (mpsc::channel::<Service>(), self.stopped.clone());
+            let run = move || from_here.into_iter().for_each(|it| it.run(&stopped));
+            self.thread = Some(os::spawn_quiet("pinlane-service", run)?);
+            service
+                .take()
+                .into_iter()
+                .for_each(|it| drop(to_thread.send(it)));
+        }
+        Ok(())
+    }
+
+    /// Waits until the service has closed, once it has been told to.
+    pub(super) fn join(mut self) {
+        let _ = self.thread.take().map(JoinHandle::join);
+        lock(&self.stopped)
+            .take()
+            .into_iter()
+            .for_each(Service::close);
+    }
+}
+
 impl Service {
     pub(super) fn new(
         shared: Arc<Shared>,
@@ -53,7 +99,7 @@ impl Service {
         })
     }
 
-    pub(super) fn run(mut self) {
+    fn run(mut self, stopped: &Mutex<Option<Self>>) {
         let mut patience = None;
         while !self.shared.closing.load(Ordering::SeqCst) {
             let connections = self.connections.len();
@@ -66,7 +112,19 @@ impl Service {
                 }
             }
             patience = self.pool.tend();
+            if patience.is_none() && self.shared.idleness.is_idle() {
+                self.pool.stop_helper();
+                let mut stopped = lock(stopped);
+                // Checked again under the lock, so that `resume` finds the service or keeps it going.
+                if self.connections.is_empty() && self.shared.idleness.is_idle() {
+                    return *stopped = Some(self);
+                }
+            }
         }
+        self.close();
+    }
+
+    fn close(self) {
         drop(self.listener);
         for lane in self.connections.iter().filter_map(|c| c.lane.as_ref()) {
             lane.close();
@@ -157,7 +215,11 @@ impl Service {
             Step::LaneMade.reached();
             self.shared.bells.add(&lane.bell)?;
             let handles = [page.handle(), lane.bell.handle()];
-            let welcome = || connection.link.send(&greeting(Ok(self.terms)), &handles);
+            let terms = Terms {
+                is_same_process: lane.is_same_process,
+                ..self.terms
+            };
+            let welcome = || connection.link.send(&greeting(Ok(terms)), &handles);
             self.shared.announce(lane.clone(), welcome)?;
             tracing::debug!(%lane, "joined");
             self.lanes_joined += 1;

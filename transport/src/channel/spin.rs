@@ -18,7 +18,7 @@ const TRIES: u8 = 16;
 /// It is not tried again for this long, if those waits came to a sleep all the same.
 const REST: Duration = Duration::from_millis(20);
 /// After a busy thread has kept the core, nobody is given way to for this many times as long.
-const GRUDGE: u32 = 16;
+const BACK_OFF_FACTOR: u32 = 16;
 
 #[derive(Debug)]
 pub(super) struct Spin {
@@ -62,7 +62,7 @@ impl Spin {
     /// Notes that the core came back at `now`, after `away`.
     pub(super) fn came_back(&mut self, now: Instant, away: Duration) {
         if away > BRIEF {
-            self.gives_way_from = now + GRUDGE * away.min(Duration::from_millis(50));
+            self.gives_way_from = now + BACK_OFF_FACTOR * away.min(Duration::from_millis(50));
         }
     }
 

@@ -112,12 +112,6 @@ impl FreeList {
         true
     }
 
-    /// Whether [`alloc`](Self::alloc) would succeed.
-    #[inline]
-    pub(crate) fn fits(&self, len: usize, align: usize) -> bool {
-        len == 0 || self.ranges.best_fit(len, align).is_some()
-    }
-
     /// Whether every byte is free.
     #[inline]
     pub(crate) fn is_unused(&self) -> bool {

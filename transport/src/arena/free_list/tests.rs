@@ -44,7 +44,6 @@ fn apply(step: Step, list: &mut FreeList, held: &mut Vec<Range>) {
             let start = |gap: &Range| gap.0.next_multiple_of(align);
             let mut fitting = free.iter().filter(|gap| start(gap) + len <= gap.0 + gap.1);
             let best = fitting.clone().min_by_key(|gap| gap.1);
-            assert_eq!(list.fits(len, align), best.is_some());
             let offset = list.alloc(len, align);
             assert_eq!(offset.is_some(), best.is_some());
             if let (Some(offset), Some(best)) = (offset, best) {
@@ -127,7 +126,7 @@ fn an_alignment_gap_stays_free() {
 fn the_one_aligned_range_is_found_among_many_tight_ones() {
     let mut list = FreeList::full(1 << 20);
     assert!((0..100).all(|index| list.free(index * 1024 + 64, 256)));
-    assert!(!list.fits(256, 256));
+    assert_eq!(list.alloc(256, 256), None);
     assert!(list.free(200 * 1024, 256));
     assert_eq!(list.alloc(256, 256), Some(200 * 1024));
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 const MAGIC: [u8; 8] = *b"pinlane\0";
 /// Covers these messages, the page's layout and the manifest.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 const PREAMBLE_LEN: usize = 12;
 
 pub const MAX_LABEL: usize = 1024;
@@ -22,6 +22,9 @@ pub const MAX_FRAME: usize = 8192;
 pub const MAX_SMALL_TENSOR: usize = 32 << 10;
 /// The most that keeping one small tensor keeps.
 pub const MAX_SHARED_BLOCK: usize = 64 << 10;
+
+/// The end of each device arena holds the nonce that proves IPC.
+pub const NONCE_ROOM: usize = LARGE_ALIGN;
 
 /// The kinds of arena, which are never mixed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +84,7 @@ pub struct Terms {
     pub in_flight: u64,
     /// Device tensors must not fall back to host transfer.
     pub ipc_forced: bool,
+    pub is_same_process: bool,
 }
 
 /// An [`Error`] on its way to the peer.
@@ -107,22 +111,38 @@ impl From<Failure> for Error {
 }
 
 /// A sender is short of memory. A new ask replaces its last.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ask {
     pub id: u64,
     pub class: Class,
     pub bytes: usize,
     /// What the unfinished batch has already, of the same kind of memory.
     pub holding: usize,
-    /// It checks whether an old refusal still holds, so the stall is not waited out again.
-    pub has_waited: bool,
+    /// How many batches the lane has sent before this one.
+    pub batch: u64,
+}
+
+/// How long a sender may allocate from a lent arena, unless it is recalled first.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Term {
+    Open,
+    /// Until it sends the batch that [`Ask::batch`] named.
+    Batch(u64),
+}
+
+impl Term {
+    /// Whether a lane that has sent `posted` batches may use the arena.
+    #[inline]
+    pub fn covers(self, posted: u64) -> bool {
+        self == Self::Open || self == Self::Batch(posted)
+    }
 }
 
 /// From a sender to the service thread.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     Ask(Ask),
-    /// A release has met the last ask.
+    /// The sender no longer waits for its last ask.
     Cancel,
     /// The arena is mapped, and its pages are reserved.
     Acknowledge {
@@ -132,7 +152,7 @@ pub enum Request {
         arena: u64,
         cause: Failure,
     },
-    /// Move the backlog on to the return ring, and wake the sender even if there is none.
+    /// Move the backlog on to the return ring.
     Flush,
 }
 
@@ -169,6 +189,11 @@ pub struct Spill {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     Lend(Lend),
+    /// The ask has to wait for room.
+    Queued {
+        ask: u64,
+    },
+    /// A loan for the same ask may follow, if room comes after all.
     Refuse {
         ask: u64,
         cause: Failure,
@@ -186,6 +211,7 @@ pub struct Lend {
     pub slot: usize,
     /// See [`LoanWord`](super::loan_word::LoanWord).
     pub number: u16,
+    pub term: Term,
     pub class: Class,
     pub len: usize,
     /// See [`suits`].
@@ -193,8 +219,6 @@ pub struct Lend {
     pub source: Source,
     /// The blocks that the consumer still holds, as offset and length.
     pub held: Vec<(usize, usize)>,
-    /// If this arena is rejected, another ask gets other backing.
-    pub has_fallback: bool,
 }
 
 /// How the sender gets at a lent arena.
@@ -202,7 +226,8 @@ pub struct Lend {
 pub enum Source {
     /// It has it in this slot already.
     Mapped,
-    /// A new arena, whose name it must remove and whose pages it must reserve.
+    /// A new arena, whose name it must remove and whose pages it must reserve. If it cannot, its
+    /// next ask gets a descriptor.
     Name(String),
     /// The next descriptor on the link.
     Descriptor { reserved: bool },

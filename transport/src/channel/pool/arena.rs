@@ -1,20 +1,24 @@
-//! An arena of the pool: its memory, who has it on loan, and which blocks the consumer holds.
+//! An arena of the pool: its memory, and how its blocks are taken over and released.
 
 use super::exported::Exported;
-use super::{Lane, Seats, Shared};
+use super::ledger::{Ledger, State};
+use super::{Lane, Shared, SlotCache};
 use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Gate, SMALL_ALIGN, Span, prefetch};
 use crate::channel::lane::protocol::{Release, tag};
 use crate::channel::lane::reason;
 use crate::device::HostRegion;
 use crate::error::{Result, bail, error};
 use crate::lock;
-use crate::os::{Mapping, page_size};
+use crate::os::{Mapping, Segment};
 use crate::step::Step;
 use slab::Slab;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-pub(super) enum Memory {
+pub(super) enum PoolMemory {
     Host(Arc<Mapping>),
     Device(Exported),
 }
@@ -25,79 +29,31 @@ pub struct PooledArena {
     /// The bytes that blocks may use.
     pub(super) len: usize,
     base: usize,
-    pub(super) memory: Memory,
+    pub(super) memory: PoolMemory,
     pinned: OnceLock<Result<Arc<Accelerator>>>,
     ledger: Mutex<Ledger>,
     shared: Arc<Shared>,
 }
 
-pub(super) struct Ledger {
-    pub loan: Option<Loan>,
-    /// The offset and length of each block that has been received and not released.
-    pub held: Slab<(usize, usize)>,
-    pub held_bytes: usize,
-    /// Blocks received, ever.
-    pub uses: u64,
-    /// What the budget has down for this arena.
-    charged: usize,
-    pages: Pages,
-}
-
-pub(super) struct Loan {
-    pub lane: Arc<Lane>,
-    pub slot: usize,
-    /// The bytes received under this loan.
-    pub received: u64,
-}
-
-/// When a host arena's pages go back to the system.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Pages {
-    AtTheEnd,
-    /// It will not be lent again, so each block's go with its release.
-    AtEachRelease,
-    /// A sender may still be writing, so they go only with the last mapping.
-    Never,
-}
-
-impl Ledger {
-    /// The bytes that the sender is writing or has in flight.
-    pub(super) fn outstanding(&self) -> u64 {
-        let loan = self.loan.as_ref();
-        loan.map_or(0, |loan| {
-            loan.lane.page.loans[loan.slot].outstanding(loan.received)
-        })
-    }
-
-    pub(super) fn is_empty(&self) -> bool {
-        self.held.is_empty() && self.outstanding() == 0
-    }
-
-    /// Ends the loan, if there is one, unless the sender has something outstanding.
-    pub(super) fn recall(&mut self) -> bool {
-        self.loan
-            .take_if(|loan| loan.lane.page.loans[loan.slot].recall(loan.received));
-        self.loan.is_none()
-    }
-
-    pub(super) fn held_ranges(&self) -> Vec<(usize, usize)> {
-        self.held.iter().map(|(_, &range)| range).collect()
-    }
-}
-
 impl PooledArena {
-    pub(super) fn new(memory: Memory, shared: &Arc<Shared>) -> Arc<Self> {
+    pub(super) fn new(
+        memory: PoolMemory,
+        segment: Option<Segment>,
+        shared: &Arc<Shared>,
+    ) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let (base, len, charged) = match &memory {
-            Memory::Host(mapping) => (
+            PoolMemory::Host(mapping) => (
                 mapping.as_ptr().expose_provenance(),
                 mapping.len(),
                 mapping.len(),
             ),
-            Memory::Device(exported) => (exported.address(), exported.usable_len(), exported.len()),
+            PoolMemory::Device(exported) => {
+                (exported.address(), exported.usable_len(), exported.len())
+            }
         };
         shared
-            .account(matches!(memory, Memory::Device(_)))
+            .account(matches!(memory, PoolMemory::Device(_)))
             .budget
             .add_arena(charged);
         Arc::new(Self {
@@ -107,12 +63,12 @@ impl PooledArena {
             memory,
             pinned: OnceLock::new(),
             ledger: Mutex::new(Ledger {
-                loan: None,
+                state: State::Unlent,
                 held: Slab::new(),
                 held_bytes: 0,
                 uses: 0,
                 charged,
-                pages: Pages::AtTheEnd,
+                segment: segment.map(Arc::new),
             }),
             shared: shared.clone(),
         })
@@ -127,7 +83,7 @@ impl PooledArena {
     #[inline]
     pub fn accept(
         lane: &Lane,
-        seats: &mut Seats,
+        slots: &mut SlotCache,
         slot: u32,
         offset: u64,
         len: u64,
@@ -138,7 +94,7 @@ impl PooledArena {
                 "a manifest names slot {slot}, which has no arena on loan"
             )
         };
-        let arena = lane.arena_in(slot, seats).ok_or_else(not_lent)?;
+        let arena = lane.arena_in(slot, slots).ok_or_else(not_lent)?;
         let inside = offset
             .checked_add(len)
             .is_some_and(|end| end <= arena.len as u64);
@@ -154,8 +110,7 @@ impl PooledArena {
             prefetch(arena.base + offset as usize);
         }
         let mut ledger = arena.ledger();
-        let loan = ledger.loan.as_mut().filter(|loan| loan.lane.id == lane.id);
-        let loan = loan.ok_or_else(not_lent)?;
+        let loan = ledger.loan_to(lane).ok_or_else(not_lent)?;
         loan.received = loan.received.wrapping_add(len);
         let (offset, len) = (offset as usize, len as usize);
         let key = ledger.held.insert((offset, len)) as u64;
@@ -172,31 +127,38 @@ impl PooledArena {
         Ok(unsafe { Block::new(arena, base, Span { offset, len, key }) })
     }
 
-    /// Takes the arena out of use for good, and frees the pages of all but the held blocks.
-    /// `may_be_written` says that its last sender is not known to have stopped.
-    pub(super) fn retire(&self, may_be_written: bool) {
-        let mut ledger = self.ledger();
-        ledger.loan = None;
-        let free = FreeList::with_held(self.len, &ledger.held_ranges());
-        match free {
-            // Pinned pages stay whatever we do, and a device would go on reading the old ones.
-            Some(_) if !may_be_written && self.accelerator().is_some() => {}
-            Some(free) if !may_be_written => {
-                ledger.pages = Pages::AtEachRelease;
-                for (offset, len) in free.ranges() {
-                    self.discard(&mut ledger, offset, len);
-                }
-            }
-            _ => ledger.pages = Pages::Never,
+    /// Fills this process's page tables for a host arena whose pages exist.
+    pub(super) fn prefault(&self) {
+        if let PoolMemory::Host(mapping) = &self.memory {
+            mapping.prefault(0..self.len);
         }
     }
 
+    /// Frees the pages of all but the held blocks, in an arena that has left the pool.
+    /// `may_be_written` says that its last sender is not known to have stopped.
+    pub(super) fn retire(&self, may_be_written: bool) {
+        let mut ledger = self.ledger();
+        let free = FreeList::with_held(self.len, &ledger.held_ranges()).filter(|_| !may_be_written);
+        ledger.state = if free.is_some() {
+            State::Retired
+        } else {
+            State::Abandoned
+        };
+        for (offset, len) in free.iter().flat_map(FreeList::ranges) {
+            self.discard(&mut ledger, offset, len);
+        }
+        self.shared
+            .leaving
+            .fetch_add(ledger.is_leaving().into(), SeqCst);
+    }
+
     fn discard(&self, ledger: &mut Ledger, offset: usize, len: usize) {
-        if let Memory::Host(mapping) = &self.memory {
-            // SAFETY: the arena is on loan to nobody, and no held block lies in this range.
-            unsafe { mapping.discard(offset..offset + len) };
-            let page = page_size();
-            let freed = ((offset + len) / page).saturating_sub(offset.div_ceil(page)) * page;
+        // Pinned pages stay whatever we do, and a device would go on reading the old ones.
+        if let (PoolMemory::Host(mapping), State::Retired, None) =
+            (&self.memory, &ledger.state, self.accelerator())
+        {
+            // SAFETY: the arena has no writer, and no held block lies in this range.
+            let freed = unsafe { mapping.discard(offset..offset + len) };
             ledger.charged -= freed;
             self.shared.host.budget.shrink(freed);
         }
@@ -228,7 +190,7 @@ impl BlockOwner for PooledArena {
         if ledger.held.is_empty() && shared.under_pressure.load(Relaxed) {
             ledger.recall();
         }
-        if let Some(loan) = &ledger.loan {
+        if let State::Lent(loan) = &ledger.state {
             let release = Release {
                 tag: [tag::RELEASE; 4],
                 slot: loan.slot as u32,
@@ -237,8 +199,9 @@ impl BlockOwner for PooledArena {
             };
             // Under the ledger's lock, so that it reaches the sender before any later loan.
             loan.lane.post(bytemuck::bytes_of(&release), reason::MEMORY);
-        } else if ledger.pages == Pages::AtEachRelease && self.accelerator().is_none() {
+        } else {
             self.discard(&mut ledger, span.offset, span.len);
+            shared.leaving.fetch_add(ledger.is_leaving().into(), SeqCst);
         }
         drop(ledger);
         shared.nudge();
@@ -247,14 +210,18 @@ impl BlockOwner for PooledArena {
     #[inline]
     fn accelerator(&self) -> Option<&Arc<Accelerator>> {
         match &self.memory {
-            Memory::Host(_) => self.pinned.get()?.as_ref().ok(),
-            Memory::Device(exported) => Some(&exported.accelerator),
+            PoolMemory::Host(_) => self.pinned.get()?.as_ref().ok(),
+            PoolMemory::Device(exported) => Some(&exported.accelerator),
         }
     }
 
     #[inline]
     fn is_on_device(&self) -> bool {
-        matches!(self.memory, Memory::Device(_))
+        matches!(self.memory, PoolMemory::Device(_))
+    }
+
+    fn segment(&self) -> Option<Arc<Segment>> {
+        self.ledger().segment.clone()
     }
 
     fn gate(&self) -> Option<&Arc<Gate>> {
@@ -264,7 +231,7 @@ impl BlockOwner for PooledArena {
     fn pin(&self, with: &Arc<Accelerator>) -> Result<()> {
         let register = || {
             with.register(self.region())?;
-            if let Memory::Host(mapping) = &self.memory {
+            if let PoolMemory::Host(mapping) = &self.memory {
                 mapping.keep_in_forks();
             }
             self.shared.pinned_bytes.fetch_add(self.len, Relaxed);
@@ -284,25 +251,28 @@ impl Drop for PooledArena {
         let accelerator = self.accelerator();
         let ledger = self.ledger();
         match &self.memory {
-            Memory::Host(mapping) => {
+            PoolMemory::Host(mapping) => {
                 if let Some(accelerator) = accelerator {
                     self.unpin(accelerator, mapping);
                 }
-                // What is still down as held is being read by a forked child.
+                // A block that is still held now is being read by another process.
                 let unused = FreeList::with_held(self.len, &ledger.held_ranges());
                 for (offset, len) in unused.iter().flat_map(FreeList::ranges) {
-                    if ledger.pages != Pages::Never {
+                    if !matches!(ledger.state, State::Abandoned) {
                         // SAFETY: the arena has no writer, and no view of this range is left.
                         unsafe { mapping.discard(offset..offset + len) };
                     }
                 }
             }
-            Memory::Device(exported) => exported.bury_if_imported(),
+            PoolMemory::Device(exported) => exported.bury_if_imported(),
         }
         self.shared
             .account(self.is_on_device())
             .budget
             .remove_arena(ledger.charged);
+        self.shared
+            .leaving
+            .fetch_sub(ledger.is_leaving().into(), SeqCst);
         self.shared.nudge();
     }
 }

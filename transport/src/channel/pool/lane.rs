@@ -1,6 +1,7 @@
 //! The receiver's end of a lane, which any of its threads may use.
 
 use super::PooledArena;
+use crate::arena::BlockOwner;
 use crate::channel::lane::protocol::{self, Hello, MAX_FRAME, Notice, tag};
 use crate::channel::lane::{Producer, SLOTS, SharedPage, reason};
 use crate::error::{Error, Result};
@@ -30,12 +31,12 @@ pub struct Lane {
     fault: OnceLock<Error>,
     outbox: Mutex<Outbox>,
     slots: Mutex<Vec<Option<Weak<PooledArena>>>>,
-    seat_changes: AtomicU64,
+    slot_changes: AtomicU64,
 }
 
 /// A reader's copy of a lane's slots, which spares it a lock for each block.
 #[derive(Default)]
-pub struct Seats {
+pub struct SlotCache {
     slots: Vec<Option<Weak<PooledArena>>>,
     changes: u64,
 }
@@ -66,7 +67,7 @@ impl Lane {
             fault: OnceLock::new(),
             outbox: Mutex::default(),
             slots: Mutex::default(),
-            seat_changes: 0.into(),
+            slot_changes: 0.into(),
         };
         Ok((Arc::new(lane), segment))
     }
@@ -96,7 +97,13 @@ impl Lane {
     }
 
     pub fn notify(&self, notice: &Notice) {
-        self.post(&protocol::encode(notice, vec![tag::NOTICE]), reason::ANY);
+        // That an ask has to wait matters only to the message of a timeout.
+        let wake_for = if matches!(notice, Notice::Queued { .. }) {
+            0
+        } else {
+            reason::ANY
+        };
+        self.post(&protocol::encode(notice, vec![tag::NOTICE]), wake_for);
     }
 
     /// Moves the backlog on, after the sender has made room.
@@ -164,18 +171,18 @@ impl Lane {
     }
 
     #[inline]
-    pub(super) fn arena_in(&self, slot: u32, seats: &mut Seats) -> Option<Arc<PooledArena>> {
-        let changes = self.seat_changes.load(Ordering::Acquire);
-        if seats.changes != changes {
-            seats.changes = changes;
-            seats.slots.clone_from(&lock(&self.slots));
+    pub(super) fn arena_in(&self, slot: u32, cache: &mut SlotCache) -> Option<Arc<PooledArena>> {
+        let changes = self.slot_changes.load(Ordering::Acquire);
+        if cache.changes != changes {
+            cache.changes = changes;
+            cache.slots.clone_from(&lock(&self.slots));
         }
-        seats.slots.get(slot as usize)?.as_ref()?.upgrade()
+        cache.slots.get(slot as usize)?.as_ref()?.upgrade()
     }
 
     /// Gives an arena a free slot.
-    pub(super) fn seat(&self, arena: &Arc<PooledArena>, on_device: bool) -> Option<usize> {
-        let mut slots = lock(&self.slots);
+    pub(super) fn assign_slot(&self, arena: &Arc<PooledArena>) -> Option<usize> {
+        let (mut slots, on_device) = (lock(&self.slots), arena.is_on_device());
         // A new device arena would overwrite the mark of one that the sender has yet to close.
         let is_marked = |slot: usize| self.page.imports[slot].load(Ordering::SeqCst) != 0;
         let is_free = |&slot: &usize| slots[slot].is_none() && !(on_device && is_marked(slot));
@@ -187,13 +194,13 @@ impl Lane {
             slots.push(None);
         }
         slots[slot] = Some(Arc::downgrade(arena));
-        self.seat_changes.fetch_add(1, Ordering::Release);
+        self.slot_changes.fetch_add(1, Ordering::Release);
         Some(slot)
     }
 
-    pub(super) fn unseat(&self, slot: usize) {
+    pub(super) fn free_slot(&self, slot: usize) {
         lock(&self.slots)[slot] = None;
-        self.seat_changes.fetch_add(1, Ordering::Release);
+        self.slot_changes.fetch_add(1, Ordering::Release);
         self.notify(&Notice::Forget { slot });
     }
 }

@@ -1,223 +1,306 @@
-//! Creating arenas and lending them.
+//! Answering asks: creating arenas, lending them, and refusing.
 
-use super::arena::{Loan, Memory};
+use super::arena::PoolMemory;
+use super::entry::{ArenaEntry, AskState, LaneState, LastChange, Pages, Slot};
 use super::exported::Exported;
-use super::reclaim::Activity;
-use super::{Entry, Lane, Pool, PooledArena, Seat, Waiting};
+use super::policy::Refusal;
+use super::{Lane, Pool, PooledArena};
+use crate::arena::BlockOwner;
 use crate::channel::Backing;
 use crate::channel::lane::SLOTS;
-use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Source};
-use crate::error::{Error, Result, bail};
+use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Source, Term};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::os::{self, NameLock, Segment};
 use crate::step::Step;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
+use std::sync::mpsc::{self, TryRecvError};
 use std::time::Instant;
 
+/// What the machine or the cgroup can supply, less a margin for others, and which of the two it is.
+pub(super) fn free_memory() -> Option<(usize, &'static str)> {
+    os::available_memory().map(|(bytes, source)| (bytes.saturating_sub(16 << 20), source))
+}
+
 impl Pool {
-    /// Adds an arena of `len` bytes. One on a device comes later, through `waiting`.
-    pub(super) fn create(
-        &mut self,
-        borrower: usize,
-        waiting: &mut Waiting,
-        len: usize,
-    ) -> Result<Option<usize>> {
-        let lane = &self.borrowers[borrower].lane;
-        tracing::debug!(%lane, len, class = ?waiting.ask.class, "growing the pool");
-        if let Class::Device(uuid) = waiting.ask.class {
-            // One at a time, since the budget counts an arena only once it is there.
-            if self
-                .borrowers
-                .iter()
-                .flat_map(|b| &b.waiting)
-                .any(|w| w.allocation.is_some())
-            {
-                return Ok(None);
-            }
-            let (shared, same_process) = (self.shared.clone(), lane.is_same_process);
-            let (done, allocation) = mpsc::channel();
-            waiting.allocation = Some(allocation);
-            self.helper
-                .run(move || drop(done.send(Exported::create(&shared, uuid, len, same_process))));
-            return Ok(None);
+    /// Meets a lane's ask with a new arena. One on a device comes later, from the helper.
+    pub(super) fn create(&mut self, lane: usize, len: usize, term: Term) {
+        let entry = &mut self.lanes[lane];
+        tracing::debug!(lane = %entry.lane, len, "growing the pool");
+        let (shared, same_process) = (self.shared.clone(), entry.lane.is_same_process);
+        let Some(pending) = entry.pending() else {
+            return;
+        };
+        let ask = pending.ask;
+        if let Class::Device(uuid) = ask.class {
+            let (done, arena) = mpsc::channel();
+            pending.state = AskState::Allocating { arena, term };
+            let create = move || Exported::create(&shared, uuid, len, same_process);
+            return self.helper.run(move || drop(done.send(create())));
         }
-        let (segment, name) = self
-            .create_segment(borrower, len)
-            .map_err(|error| error.context("the receiver cannot add an arena"))?;
-        Step::ArenaCreated.reached();
-        let index = self.add(
-            Memory::Host(Arc::new(segment.map_private_in_forks()?)),
-            &waiting.ask,
-        );
-        let entry = &mut self.entries[index];
-        (entry.segment, entry.is_shm, entry.reserved) = (Some(segment), name.is_some(), false);
-        entry.name = name.filter(|_| !self.borrowers[borrower].needs_descriptors);
-        Ok(Some(index))
+        let needs_descriptors = entry.needs_descriptors;
+        let created = self
+            .create_segment(len, needs_descriptors)
+            .and_then(|(segment, name)| {
+                Step::ArenaCreated.reached();
+                let memory = PoolMemory::Host(Arc::new(segment.map_private_in_forks()?));
+                let in_dev_shm = name.is_some();
+                let name = name.filter(|_| !needs_descriptors);
+                Ok(self.add(
+                    memory,
+                    Some(segment),
+                    Pages::Unreserved { name, in_dev_shm },
+                    &ask,
+                ))
+            });
+        match created {
+            Ok(arena) => self.lend(arena, lane, term),
+            Err(error) => self.fail(lane, &error.context("the receiver cannot add an arena")),
+        }
     }
 
-    fn create_segment(&self, borrower: usize, len: usize) -> Result<(Segment, Option<NameLock>)> {
+    fn create_segment(
+        &self,
+        len: usize,
+        needs_descriptors: bool,
+    ) -> Result<(Segment, Option<NameLock>)> {
         let named = || Segment::create_named(len).map(|(segment, name)| (segment, Some(name)));
         let anonymous = || Ok((Segment::create_anonymous(len)?, None));
-        let borrower = &self.borrowers[borrower];
-        let unreserved = self
-            .entries
+        let is_promised = |it: &&ArenaEntry| {
+            matches!(
+                it.pages,
+                Pages::Unreserved {
+                    in_dev_shm: true,
+                    ..
+                }
+            )
+        };
+        let promised: usize = self
+            .arenas
             .iter()
-            .filter(|entry| entry.is_shm && !entry.reserved);
-        let promised: usize = unreserved.map(|entry| entry.arena.len).sum();
-        match self.backing {
+            .filter(is_promised)
+            .map(|it| it.arena.len)
+            .sum();
+        match self.options.backing {
             Backing::Shm => named(),
-            Backing::Auto if !borrower.needs_descriptors && os::shm_has_room(promised + len) => {
+            Backing::Auto if !needs_descriptors && os::shm_has_room(promised + len) => {
                 named().or_else(|_| anonymous())
             }
             _ => anonymous(),
         }
     }
 
-    pub(super) fn add_device_arena(&mut self, exported: Exported, ask: &Ask) -> usize {
-        self.add(Memory::Device(exported), ask)
+    /// Lends the device arenas that the helper has allocated.
+    pub(super) fn collect_device_arenas(&mut self) {
+        for lane in 0..self.lanes.len() {
+            let Some(pending) = self.lanes[lane].pending() else {
+                continue;
+            };
+            let AskState::Allocating { arena, term } = &pending.state else {
+                continue;
+            };
+            let (ask, term) = (pending.ask, *term);
+            match arena.try_recv() {
+                Ok(Ok(exported)) => {
+                    let arena = self.add(PoolMemory::Device(exported), None, Pages::Reserved, &ask);
+                    self.lend(arena, lane, term);
+                }
+                Ok(Err(error)) if error.kind() == ErrorKind::OutOfMemory => {
+                    pending.device_full = Some((Instant::now(), error));
+                    pending.state = AskState::New;
+                }
+                Ok(Err(error)) => self.fail(lane, &error),
+                Err(TryRecvError::Empty) => {}
+                Err(_) => self.fail(lane, &error!(Device, "the thread that allocates has ended")),
+            }
+        }
     }
 
-    fn add(&mut self, memory: Memory, ask: &Ask) -> usize {
-        self.entries.push(Entry {
-            arena: PooledArena::new(memory, &self.shared),
+    fn add(
+        &mut self,
+        memory: PoolMemory,
+        segment: Option<Segment>,
+        pages: Pages,
+        ask: &Ask,
+    ) -> usize {
+        self.arenas.push(ArenaEntry {
+            arena: PooledArena::new(memory, segment, &self.shared),
             class: ask.class,
             unit: ask.bytes,
-            segment: None,
-            name: None,
-            is_shm: false,
-            reserved: true,
-            seats: Vec::new(),
-            offered_at: None,
-            activity: Activity::starting_now(0, &self.shared),
+            pages,
+            slots: Vec::new(),
+            uses: LastChange::new(0),
+            used_at_batch: 0,
         });
-        self.entries.len() - 1
+        self.arenas.len() - 1
     }
 
-    /// Lends an arena that is on loan to nobody.
-    pub(super) fn lend(&mut self, entry: usize, borrower: usize, ask: &Ask) -> Result<()> {
-        let (entry, borrower) = (&mut self.entries[entry], &mut self.borrowers[borrower]);
-        let (lane, arena) = (&borrower.lane, &entry.arena);
-        let known = entry.seats.iter().find(|seat| seat.lane.id == lane.id);
-        let (slot, mapped) = match known {
-            Some(seat) => (seat.slot, seat.mapped),
-            None => {
-                let Some(slot) = lane.seat(arena, entry.class.is_device()) else {
-                    bail!(
-                        ResourceLimit,
-                        "{lane} has mapped the limit of {SLOTS} arenas"
-                    );
-                };
-                let lane = lane.clone();
-                entry.seats.push(Seat {
-                    lane,
-                    slot,
-                    mapped: false,
-                });
-                (slot, false)
-            }
+    /// Meets a lane's ask with an arena that is on loan to nobody.
+    pub(super) fn lend(&mut self, arena: usize, lane: usize, term: Term) {
+        let (entry, borrower) = (&mut self.arenas[arena], &mut self.lanes[lane]);
+        let Some(ask) = borrower.pending().map(|pending| pending.ask.id) else {
+            return;
         };
-        let source = match (&arena.memory, &entry.name, &entry.segment) {
-            _ if mapped => Source::Mapped,
-            (Memory::Device(exported), ..) => exported.source_for(arena.id, lane, slot)?,
-            (_, Some(name), _) => Source::Name(name.name().to_owned()),
-            (_, _, segment) => {
-                lane.link
-                    .send(&[0], &Vec::from_iter(segment.iter().map(Segment::handle)))?;
-                Source::Descriptor {
-                    reserved: entry.reserved,
-                }
-            }
+        let (slot, source) = match entry.share_with(&borrower.lane) {
+            Ok(shared) => shared,
+            Err(error) => return self.fail(lane, &error),
         };
         borrower.loans = borrower.loans.checked_add(1).unwrap_or(1);
-        entry.offered_at = Some(Instant::now());
-
-        let mut ledger = arena.ledger();
-        lane.page.loans[slot].open(borrower.loans);
-        ledger.loan = Some(Loan {
-            lane: lane.clone(),
-            slot,
-            received: 0,
-        });
+        let mut ledger = entry.arena.ledger();
+        ledger.lend(&borrower.lane, slot, borrower.loans, term);
         Step::LoanOpened.reached();
         // Under the ledger's lock, so that the release of each held block comes after this list.
-        lane.notify(&Notice::Lend(Lend {
-            ask: ask.id,
-            arena: arena.id,
+        borrower.lane.notify(&Notice::Lend(Lend {
+            ask,
+            arena: entry.arena.id,
             slot,
             number: borrower.loans,
+            term,
             class: entry.class,
-            len: arena.len,
+            len: entry.arena.len,
             unit: entry.unit,
-            has_fallback: entry.name.is_some(),
             source,
             held: ledger.held_ranges(),
         }));
-        Ok(())
-    }
-
-    fn offered_to(&mut self, lane: &Lane, arena: u64) -> Option<(&mut Entry, usize)> {
-        let entry = self
-            .entries
-            .iter_mut()
-            .find(|entry| entry.arena.id == arena)?;
-        let seat = entry
-            .seats
-            .iter()
-            .position(|seat| seat.lane.id == lane.id)?;
-        // A late answer says nothing of the offer that another lane has had since.
-        if entry
-            .arena
-            .ledger()
-            .loan
-            .as_ref()
-            .is_none_or(|loan| loan.lane.id == lane.id)
-        {
-            entry.offered_at = None;
-        }
-        Some((entry, seat))
+        drop(ledger);
+        self.set_state(lane, LaneState::Open);
     }
 
     pub(super) fn acknowledge(&mut self, lane: &Lane, arena: u64) {
-        let Some((entry, seat)) = self.offered_to(lane, arena) else {
+        let Some(entry) = self.arenas.iter_mut().find(|it| it.arena.id == arena) else {
             return;
         };
-        entry.seats[seat].mapped = true;
-        entry.name = None;
-        if !std::mem::replace(&mut entry.reserved, true)
-            && let Memory::Host(mapping) = &entry.arena.memory
-        {
+        let Some(slot) = entry.slots.iter_mut().find(|slot| slot.lane.id == lane.id) else {
+            return;
+        };
+        slot.is_mapped = true;
+        if let Some(loan) = entry.arena.ledger().loan_to(lane) {
+            loan.offered_at = None;
+        }
+        if let Pages::Unreserved { .. } = std::mem::replace(&mut entry.pages, Pages::Reserved) {
             let arena = Arc::downgrade(&entry.arena);
-            let len = mapping.len();
             // So that the consumer takes no page fault, wherever it reads.
-            self.helper.run(move || {
-                if let Some(Memory::Host(mapping)) =
-                    arena.upgrade().as_ref().map(|arena| &arena.memory)
-                {
-                    mapping.prefault(0..len);
-                }
+            self.helper
+                .run(move || arena.upgrade().iter().for_each(|it| it.prefault()));
+        }
+    }
+
+    /// The sender could not take up an arena. If that was offered by name, it asks again.
+    pub(super) fn reject(&mut self, lane: usize, arena: u64, cause: &Error) {
+        let Some(index) = self.arenas.iter().position(|it| it.arena.id == arena) else {
+            return;
+        };
+        let (entry, borrower) = (&self.arenas[index], &mut self.lanes[lane]);
+        tracing::debug!(lane = %borrower.lane, %cause, "an arena was rejected");
+        borrower.needs_descriptors |=
+            matches!(entry.pages, Pages::Unreserved { name: Some(_), .. });
+        let mut ledger = entry.arena.ledger();
+        let is_back = ledger.loan_to(&borrower.lane).is_some() && ledger.recall();
+        // The sender makes its device tensors in its own memory from now on.
+        if is_back && entry.class.is_device() && ledger.held.is_empty() {
+            drop(ledger);
+            self.retire(index, false);
+        }
+    }
+
+    /// Ends an ask that the system has made impossible.
+    fn fail(&mut self, lane: usize, cause: &Error) {
+        self.send_refusal(lane, cause);
+        self.set_state(lane, LaneState::Open);
+    }
+
+    fn send_refusal(&mut self, lane: usize, cause: &Error) {
+        let entry = &mut self.lanes[lane];
+        tracing::debug!(lane = %entry.lane, %cause, "refusing an ask");
+        if let Some(ask) = entry.pending().map(|pending| pending.ask.id) {
+            entry.lane.notify(&Notice::Refuse {
+                ask,
+                cause: cause.into(),
             });
         }
     }
 
-    /// The sender could not take up an arena. It asks again if there is a fallback.
-    pub(super) fn reject(&mut self, borrower: usize, arena: u64, cause: &Error) {
-        let lane = self.borrowers[borrower].lane.clone();
-        let Some((entry, _)) = self.offered_to(&lane, arena) else {
+    /// Refuses an ask for lack of memory, with the bytes wanted, held and available.
+    pub(super) fn refuse(&mut self, lane: usize, why: Refusal) {
+        let Some(pending) = self.lanes[lane].pending() else {
             return;
         };
-        let mut ledger = entry.arena.ledger();
-        if ledger
-            .loan
-            .as_ref()
-            .is_some_and(|loan| loan.lane.id == lane.id)
-        {
-            ledger.recall();
-        }
-        drop(ledger);
-        let was_named = entry.name.take().is_some();
-        self.borrowers[borrower].needs_descriptors |= was_named;
-        tracing::debug!(%lane, %cause, "an arena was rejected");
-        self.free_where(|entry| {
-            entry.arena.id == arena && (!entry.reserved || entry.class.is_device())
+        let (ask, waited) = (pending.ask, self.options.stall_timeout);
+        let why = match (why, &pending.device_full) {
+            (Refusal::TooLarge, None) => "the batch is larger than all that there can be".into(),
+            (Refusal::TooLarge, Some((_, error))) => error.to_string(),
+            (Refusal::Stalled, Some((_, error))) => {
+                format!("none came free in {waited:?}; {error}")
+            }
+            (Refusal::Stalled, None) => format!(
+                "none came free in {waited:?}; drop the batches that are no longer needed, or copy what you keep"
+            ),
+        };
+        pending.state = AskState::Refused;
+        let account = self.shared.account(ask.class.is_device());
+        let (budget, held) = (&account.budget, account.held_by_consumer());
+        let by_limit = (budget.limit != usize::MAX).then(|| {
+            let available = budget
+                .limit
+                .saturating_sub(held.saturating_add(ask.holding));
+            (
+                available,
+                format!("a {} of {} bytes", budget.name, budget.limit),
+            )
         });
+        let by_system = free_memory().filter(|_| !ask.class.is_device());
+        let bounds = by_limit
+            .into_iter()
+            .chain(by_system.map(|(bytes, it)| (bytes, it.into())));
+        let (available, source) = bounds.min().unwrap_or_else(|| (0, "the device".into()));
+        let Ask { bytes, holding, .. } = ask;
+        let cause = error!(
+            OutOfMemory,
+            "{bytes} bytes are wanted (the batch has {holding} already), the consumer holds {held}, \
+             and {source} leaves {available} available: {why}"
+        );
+        self.send_refusal(lane, &cause);
+    }
+}
+
+impl ArenaEntry {
+    /// Gives the arena a slot on `lane`, and says how the sender gets at its memory.
+    fn share_with(&mut self, lane: &Arc<Lane>) -> Result<(usize, Source)> {
+        let slot = match self.slots.iter().find(|slot| slot.lane.id == lane.id) {
+            Some(slot) if slot.is_mapped => return Ok((slot.number, Source::Mapped)),
+            Some(slot) => slot.number,
+            None => {
+                let full = || {
+                    error!(
+                        ResourceLimit,
+                        "{lane} has mapped the limit of {SLOTS} arenas"
+                    )
+                };
+                let number = lane.assign_slot(&self.arena).ok_or_else(full)?;
+                self.slots.push(Slot {
+                    lane: lane.clone(),
+                    number,
+                    is_mapped: false,
+                });
+                number
+            }
+        };
+        let source = match (&self.arena.memory, &self.pages) {
+            (PoolMemory::Device(exported), _) => exported.source_for(self.arena.id, lane, slot)?,
+            (
+                _,
+                Pages::Unreserved {
+                    name: Some(name), ..
+                },
+            ) => Source::Name(name.name().to_owned()),
+            (_, pages) => {
+                let segment = self.arena.segment();
+                let handles = Vec::from_iter(segment.iter().map(|it| it.handle()));
+                lane.link.send(&[0], &handles)?;
+                Source::Descriptor {
+                    reserved: matches!(pages, Pages::Reserved),
+                }
+            }
+        };
+        Ok((slot, source))
     }
 }

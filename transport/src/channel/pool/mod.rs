@@ -1,102 +1,57 @@
 //! The receiver's memory: the arenas that it creates, lends, takes back and frees.
 //!
-//! [`Pool`] belongs to the service thread. The application's threads touch only [`Shared`], a
-//! [`Lane`] and a [`PooledArena`].
+//! [`Pool`] belongs to the service thread. It takes a snapshot (`observe`), lets the `policy` choose
+//! a step, and carries that out (`lend`, `reclaim`), until nothing is left to do. The application's
+//! threads touch only [`Shared`], a [`Lane`] and a [`PooledArena`].
 
 mod arena;
 mod buried;
+mod entry;
 mod exported;
-mod grant;
 mod helper;
+mod idle;
 mod lane;
+mod ledger;
 mod lend;
+mod observe;
+mod policy;
 mod reclaim;
 mod shared;
-mod shortage;
-mod sizing;
 
 pub(super) use arena::PooledArena;
 pub(super) use exported::find_in_process;
-pub(super) use lane::{Lane, Seats};
-pub(super) use shared::{ANY_LANE, IpcPolicy, NO_LANE, Shared};
+pub(super) use lane::{Lane, SlotCache};
+pub(super) use policy::snapshot::Awaited;
+pub(super) use shared::{IpcPolicy, Shared};
 
-use super::lane::protocol::{Ask, Class, Request};
-use super::wait::sooner;
-use super::{Backing, ReceiverOptions};
-use crate::error::{Error, Result, bail};
-use crate::os::{NameLock, Segment};
-use exported::Exported;
+use super::ReceiverOptions;
+use super::lane::protocol::{Notice, Request};
+use crate::error::{Result, bail};
+use entry::{ArenaEntry, AskState, LaneEntry, LaneState, LastChange, PendingAsk};
 use helper::Helper;
-use std::sync::atomic::Ordering;
-use std::sync::{Arc, mpsc};
+use policy::Action;
+use policy::snapshot::{History, Snapshot};
+use std::cell::LazyCell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
 /// How often the pool looks at what wakes nobody, while something waits for it.
-const BUSY_TICK: Duration = Duration::from_millis(5);
-const IDLE_TICK: Duration = Duration::from_secs(1);
-
-/// An arena that can still be lent.
-struct Entry {
-    arena: Arc<PooledArena>,
-    class: Class,
-    /// The size of block that it was made for.
-    unit: usize,
-    /// Absent for a device arena.
-    segment: Option<Segment>,
-    /// Kept until the first sender has removed the name.
-    name: Option<NameLock>,
-    is_shm: bool,
-    /// Whether its pages exist. An arena that comes back without them is discarded.
-    reserved: bool,
-    seats: Vec<Seat>,
-    /// When it was lent, while that is unacknowledged.
-    offered_at: Option<Instant>,
-    activity: reclaim::Activity,
-}
-
-/// The slot that an arena has on a lane, whether or not it is on loan there.
-struct Seat {
-    lane: Arc<Lane>,
-    slot: usize,
-    mapped: bool,
-}
-
-/// A lane, and what the pool knows of it.
-struct Borrower {
-    lane: Arc<Lane>,
-    waiting: Option<Waiting>,
-    /// The number of its last loan.
-    loans: u16,
-    /// It could not use a named arena: it sees another `/dev/shm`, or found that full.
-    needs_descriptors: bool,
-    finished_at: Option<Instant>,
-    seen: shortage::Sighting,
-}
-
-/// An ask that has not been answered.
-struct Waiting {
-    ask: Ask,
-    since: Instant,
-    stall: Option<shortage::Stall>,
-    /// Since when only senders that are stuck have been in its way.
-    overtaking: Option<Instant>,
-    /// The helper is allocating its device arena.
-    allocation: Option<mpsc::Receiver<Result<Exported>>>,
-    /// When the device last had no memory, and what it said.
-    device_full: Option<(Instant, Error)>,
-}
+const TICK: Duration = Duration::from_millis(5);
+/// How long a sender has to take up an offer, or to exit after its lane has ended. The pool looks
+/// for idle arenas this often, too.
+const GRACE: Duration = Duration::from_secs(1);
 
 pub(super) struct Pool {
     shared: Arc<Shared>,
-    backing: Backing,
-    idle_timeout: Duration,
-    stall_timeout: Duration,
-    entries: Vec<Entry>,
-    borrowers: Vec<Borrower>,
+    options: ReceiverOptions,
+    arenas: Vec<ArenaEntry>,
+    lanes: Vec<LaneEntry>,
     helper: Helper,
-    /// The most bytes that were in use at once, when a big block was asked for.
-    peak_demand: usize,
-    swept_at: Instant,
+    /// For the host and for devices.
+    history: [History; 2],
+    /// The consumer's count of batches, its held bytes, and the lane that it awaits.
+    consumer: LastChange<(u64, usize, Awaited)>,
     reminded_at: Instant,
 }
 
@@ -105,108 +60,157 @@ impl Pool {
         Self {
             helper: Helper::new(shared.clone()),
             shared,
-            backing: options.backing,
-            idle_timeout: options.idle_timeout,
-            stall_timeout: options.stall_timeout,
-            entries: Vec::new(),
-            borrowers: Vec::new(),
-            peak_demand: 0,
-            swept_at: Instant::now(),
+            options: options.clone(),
+            arenas: Vec::new(),
+            lanes: Vec::new(),
+            history: Default::default(),
+            consumer: LastChange::new((0, 0, Awaited::Any)),
             reminded_at: Instant::now(),
         }
     }
 
     pub(super) fn add_lane(&mut self, lane: Arc<Lane>) {
-        self.borrowers.push(Borrower {
-            lane,
-            waiting: None,
-            loans: 0,
-            needs_descriptors: false,
-            finished_at: None,
-            seen: Default::default(),
-        });
+        self.lanes.push(LaneEntry::new(lane));
     }
 
     /// An error means that the sender broke the protocol.
-    pub(super) fn handle(&mut self, lane: &Arc<Lane>, request: Request) -> Result<()> {
-        let Some(borrower) = self.borrowers.iter().position(|b| b.lane.id == lane.id) else {
+    pub(super) fn handle(&mut self, lane: &Lane, request: Request) -> Result<()> {
+        let is_open = |entry: &LaneEntry| entry.lane.id == lane.id && !entry.is_finished();
+        let Some(index) = self.lanes.iter().position(is_open) else {
             return Ok(());
         };
         match request {
             Request::Ask(ask) if ask.bytes == 0 || ask.bytes % ask.class.align() != 0 => {
-                bail!(
-                    Protocol,
-                    "the sender asked for a block of {} bytes",
-                    ask.bytes
-                )
+                bail!(Protocol, "the sender asked for {} bytes", ask.bytes)
             }
-            Request::Ask(ask) => {
-                self.cancel(borrower);
-                self.borrowers[borrower].waiting = Some(Waiting {
-                    ask,
-                    since: Instant::now(),
-                    stall: None,
-                    overtaking: None,
-                    allocation: None,
-                    device_full: None,
-                });
-            }
-            Request::Cancel => self.cancel(borrower),
+            Request::Ask(ask) => self.set_state(index, LaneState::Asking(PendingAsk::new(ask))),
+            Request::Cancel => self.set_state(index, LaneState::Open),
             Request::Acknowledge { arena } => self.acknowledge(lane, arena),
-            Request::Reject { arena, cause } => self.reject(borrower, arena, &cause.into()),
+            Request::Reject { arena, cause } => self.reject(index, arena, &cause.into()),
             Request::Flush => lane.flush(),
         }
         Ok(())
     }
 
-    fn cancel(&mut self, borrower: usize) {
-        if let Some(allocation) = self.borrowers[borrower]
-            .waiting
-            .take()
-            .and_then(|w| w.allocation)
+    fn set_state(&mut self, lane: usize, state: LaneState) {
+        if let LaneState::Asking(pending) = std::mem::replace(&mut self.lanes[lane].state, state)
+            && let AskState::Allocating { arena, .. } = pending.state
         {
             // Freeing device memory is as slow as allocating it.
-            self.helper.run(|| drop(allocation));
+            self.helper.run(|| drop(arena));
         }
+    }
+
+    /// Does whatever has become possible, and says how soon to call again.
+    pub(super) fn tend(&mut self) -> Option<Duration> {
+        self.take_back_from_finished();
+        let has_forks = self.shared.gate.review_forks();
+        self.collect_device_arenas();
+        self.free_upload_arenas();
+        let free_memory = LazyCell::new(|| lend::free_memory().map_or(usize::MAX, |it| it.0));
+        let pool = loop {
+            let now = Instant::now();
+            let pool = self.snapshot(now);
+            match policy::decide(&pool, now, &|| *free_memory) {
+                None => break pool,
+                Some(action) if self.apply(action, &pool, now) => {}
+                // A peer was quicker than the snapshot. The links get a turn before the next try.
+                Some(_) => return Some(Duration::ZERO),
+            }
+        };
+
+        let mut has_asks = false;
+        for entry in &mut self.lanes {
+            let LaneState::Asking(pending) = &mut entry.state else {
+                continue;
+            };
+            has_asks = true;
+            if matches!(pending.state, AskState::New) {
+                pending.state = AskState::Queued;
+                entry.lane.notify(&Notice::Queued {
+                    ask: pending.ask.id,
+                });
+            }
+            if pool.account(pending.ask.class).awaits_fence {
+                // Only a receive polls fences, and an event loop makes none unless it is woken.
+                self.shared.receiver_bell.ring();
+            }
+        }
+        let is_over_limit = pool.accounts.iter().any(|it| it.used > it.limit);
+        let under_pressure = has_asks || is_over_limit || pool.is_surplus;
+        // A release that came just before the flag went up has woken nobody.
+        let is_newly_so =
+            !self.shared.under_pressure.swap(under_pressure, SeqCst) && under_pressure;
+        let has_orphans = self.lanes.iter().any(LaneEntry::is_finished);
+        if is_newly_so {
+            Some(Duration::ZERO)
+        } else if self.remind_receiver() || has_asks || has_orphans {
+            Some(TICK)
+        } else {
+            let has_memory = has_forks || pool.accounts.iter().any(|it| it.used > 0);
+            has_memory.then(|| (self.options.idle_timeout / 2).clamp(TICK, GRACE))
+        }
+    }
+
+    /// Returns false, and does nothing, if the snapshot no longer holds where that matters.
+    fn apply(&mut self, action: Action, pool: &Snapshot, now: Instant) -> bool {
+        let is_current = match action {
+            Action::Lend { arena, .. }
+            | Action::Recall(arena)
+            | Action::Retire(arena)
+            | Action::GiveBack(arena) => self.recall(arena, pool),
+            Action::Create { replaces, .. } => replaces.is_none_or(|it| self.recall(it, pool)),
+            Action::Overdraw { .. }
+            | Action::Refuse {
+                why: policy::Refusal::Stalled,
+                ..
+            } => self.snapshot(now) == *pool,
+            Action::Refuse { .. } => true,
+        };
+        if !is_current {
+            return false;
+        }
+        if let Action::Lend { lane, .. } | Action::Create { lane, .. } = action
+            && let Some(waiting) = pool.lanes[lane].waiting
+        {
+            let kind = usize::from(waiting.ask.class.is_device());
+            self.history[kind] = policy::history_after(pool, &waiting.ask);
+        }
+        match action {
+            Action::Lend { lane, arena, term } => self.lend(arena, lane, term),
+            Action::Create {
+                lane,
+                len,
+                term,
+                replaces,
+            } => {
+                replaces.into_iter().for_each(|it| self.retire(it, false));
+                self.create(lane, len, term);
+            }
+            Action::Overdraw { lane, len, term } => self.create(lane, len, term),
+            Action::Refuse { lane, why } => self.refuse(lane, why),
+            Action::Recall(_) => {}
+            Action::Retire(arena) => self.retire(arena, false),
+            Action::GiveBack(arena) => {
+                self.retire(arena, false);
+                self.history = Default::default();
+            }
+        }
+        true
     }
 
     /// Wakes an event loop that asked for it, once a tick at most. Returns whether that is still to do.
     fn remind_receiver(&mut self) -> bool {
         let wanted = &self.shared.wants_reminder;
-        if self.reminded_at.elapsed() >= BUSY_TICK && wanted.swap(false, Ordering::SeqCst) {
+        if self.reminded_at.elapsed() >= TICK && wanted.swap(false, SeqCst) {
             self.reminded_at = Instant::now();
             self.shared.receiver_bell.ring();
         }
-        wanted.load(Ordering::SeqCst)
+        wanted.load(Relaxed)
     }
 
-    /// Does whatever has become possible, and says how soon to call again.
-    pub(super) fn tend(&mut self) -> Option<Duration> {
-        let has_orphans = self.take_back_from_finished();
-        let has_forks = self.shared.gate.review_forks();
-        let is_over_limit = self.shed_overdraft();
-        self.answer_asks();
-        self.free_idle();
-        let owes_reminder = self.remind_receiver();
-
-        let has_asks = self
-            .borrowers
-            .iter()
-            .any(|borrower| borrower.waiting.is_some());
-        let is_short = self
-            .borrowers
-            .iter()
-            .flat_map(|b| &b.waiting)
-            .any(|w| w.allocation.is_none());
-        self.shared
-            .under_pressure
-            .store(is_short || is_over_limit, Ordering::Relaxed);
-        let has_memory =
-            !self.entries.is_empty() || has_forks || self.shared.device.budget.used() > 0;
-        let idle_tick = IDLE_TICK.min(self.idle_timeout / 2).max(BUSY_TICK);
-        sooner(
-            (has_asks || has_orphans || owes_reminder).then_some(BUSY_TICK),
-            has_memory.then_some(idle_tick),
-        )
+    /// Waits for the helper's jobs, and ends its thread. A later job starts another.
+    pub(super) fn stop_helper(&mut self) {
+        self.helper.finish();
     }
 }

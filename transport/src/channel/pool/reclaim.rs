@@ -1,41 +1,20 @@
 //! Taking arenas back, and giving their memory back to the system.
 
-use super::{BUSY_TICK, Entry, IDLE_TICK, Lane, Pool, Shared};
-use crate::arena::BlockOwner;
+use super::entry::{ArenaEntry, LaneState};
+use super::ledger::State;
+use super::policy::snapshot::Snapshot;
+use super::{GRACE, Lane, Pool};
+use crate::arena::DEVICE_GRANULE;
 use crate::step::Step;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
-/// How long after its link has closed a sender may take to be known gone.
-const EXIT_GRACE: Duration = Duration::from_secs(2);
-/// An arena is idle before its timeout if this many batches and this much time went by without it.
-const PASSED_OVER: (u64, Duration) = (256, Duration::from_secs(5));
-/// An idle arena with a few held blocks gives the rest back if that is at least this much.
-const WORTH_TRIMMING: usize = 4 << 20;
-
-/// When an arena was last seen in use.
-pub(super) struct Activity {
-    uses: u64,
-    at: Instant,
-    batches: u64,
-}
-
-impl Activity {
-    pub(super) fn starting_now(uses: u64, shared: &Shared) -> Self {
-        Self {
-            uses,
-            at: Instant::now(),
-            batches: shared.batches.load(Relaxed),
-        }
-    }
-}
-
-impl Entry {
+impl ArenaEntry {
     /// Ends the loan to a lane that is over, if the sender is sure to write no more. Returns false
     /// if that may yet become known.
     fn take_back(&self, lane: &Lane) -> bool {
         let mut ledger = self.arena.ledger();
-        let Some(loan) = ledger.loan.as_ref().filter(|loan| loan.lane.id == lane.id) else {
+        let Some(loan) = ledger.loan_to(lane) else {
             return true;
         };
         lane.page.loans[loan.slot].revoke();
@@ -43,175 +22,110 @@ impl Entry {
         if by_its_word || !lane.has_no_writer() {
             return by_its_word;
         }
-        // Work that a killed sender has queued may outlive it, so such a device arena stays on
-        // loan, to be retired.
-        ledger.loan.take_if(|_| !self.class.is_device());
+        // Work that a killed sender has queued may outlive it, so a device arena stays on loan, to
+        // be retired.
+        if !self.class.is_device() {
+            ledger.state = State::Unlent;
+        }
         true
     }
 }
 
 impl Pool {
-    /// Takes back the arenas of lanes that are over. Returns whether one of them must be looked at again.
-    pub(super) fn take_back_from_finished(&mut self) -> bool {
-        for index in (0..self.borrowers.len()).rev() {
-            let lane = self.borrowers[index].lane.clone();
-            if lane.link_ended.load(SeqCst) {
-                self.cancel(index);
-            }
-            if !lane.finished.load(SeqCst) {
-                continue;
-            }
-            self.cancel(index);
-            let since = *self.borrowers[index]
-                .finished_at
-                .get_or_insert_with(Instant::now);
-            let kept = self
-                .entries
-                .iter()
-                .filter(|entry| !entry.take_back(&lane))
-                .count();
-            if kept == 0 || since.elapsed() >= EXIT_GRACE {
-                self.part_with(&lane);
-                self.borrowers.remove(index);
-            }
-        }
-        self.free_where(|entry| {
-            !entry.reserved && !entry.is_on_offer() && entry.activity.at.elapsed() > IDLE_TICK
-        });
-        self.borrowers
-            .iter()
-            .any(|borrower| borrower.finished_at.is_some())
+    /// Ends an arena's loan. False if a sender has used the arena since the snapshot.
+    pub(super) fn recall(&self, arena: usize, pool: &Snapshot) -> bool {
+        let mut ledger = self.arenas[arena].arena.ledger();
+        ledger.uses == pool.arenas[arena].uses && ledger.recall()
     }
 
-    /// A closed link alone does not stop a writer, so what a lane still has is retired.
-    fn part_with(&mut self, lane: &Lane) {
-        for index in (0..self.entries.len()).rev() {
-            let entry = &mut self.entries[index];
-            let had_seat = entry
-                .seats
-                .extract_if(.., |seat| seat.lane.id == lane.id)
-                .count()
-                > 0;
-            let lent_to = entry.arena.ledger().loan.as_ref().map(|loan| loan.lane.id);
-            if lent_to == Some(lane.id) {
-                self.retire(index, true);
-            } else if had_seat && lent_to.is_none() {
-                entry.offered_at = None;
-                if !entry.reserved {
-                    self.retire(index, false);
+    /// Takes back the arenas of lanes that are over, and forgets those lanes.
+    pub(super) fn take_back_from_finished(&mut self) {
+        for index in (0..self.lanes.len()).rev() {
+            let lane = &self.lanes[index].lane;
+            let since = match self.lanes[index].state {
+                LaneState::Finished(since) => since,
+                _ if lane.finished.load(SeqCst) => Instant::now(),
+                _ if lane.link_ended.load(SeqCst) => {
+                    // The consumer has yet to hear of the end, but the sender will ask no more.
+                    for mut ledger in self.arenas.iter().map(|entry| entry.arena.ledger()) {
+                        if lane.fault().is_none() && ledger.loan_to(lane).is_some() {
+                            ledger.recall();
+                        }
+                    }
+                    self.set_state(index, LaneState::Open);
+                    continue;
                 }
+                _ => continue,
+            };
+            self.set_state(index, LaneState::Finished(since));
+            if self.take_back_all(index) || since.elapsed() >= GRACE {
+                self.remove_lane(index);
             }
         }
     }
 
-    /// Takes an arena out of the pool. It is freed with its last held block.
-    fn retire(&mut self, index: usize, may_be_written: bool) {
-        let Entry {
-            arena,
-            seats,
-            segment,
-            ..
-        } = self.entries.swap_remove(index);
-        tracing::debug!(len = arena.len, may_be_written, "retiring an arena");
-        arena.ledger().loan = None;
-        Step::Retiring.reached();
-        for seat in seats {
-            seat.lane.unseat(seat.slot);
+    fn take_back_all(&self, lane: usize) -> bool {
+        let lane = &self.lanes[lane].lane;
+        self.arenas.iter().filter(|it| !it.take_back(lane)).count() == 0
+    }
+
+    /// A closed link alone does not stop a writer, so what the lane still has is retired.
+    fn remove_lane(&mut self, lane: usize) {
+        let lane = self.lanes.remove(lane).lane;
+        for index in (0..self.arenas.len()).rev() {
+            let entry = &mut self.arenas[index];
+            entry.slots.retain(|slot| slot.lane.id != lane.id);
+            if entry.arena.ledger().loan_to(&lane).is_some() {
+                self.retire(index, true);
+            }
         }
-        drop(segment);
+    }
+
+    /// Takes an arena out of the pool. It is freed with its last held block. `may_be_written` says
+    /// that its last sender is not known to have stopped.
+    pub(super) fn retire(&mut self, index: usize, may_be_written: bool) {
+        let ArenaEntry { arena, slots, .. } = self.arenas.swap_remove(index);
+        tracing::debug!(len = arena.len, may_be_written, "retiring an arena");
+        let mut ledger = arena.ledger();
+        (ledger.state, ledger.segment) = (State::Unlent, None);
+        drop(ledger);
+        Step::Retiring.reached();
+        for slot in slots {
+            slot.lane.free_slot(slot.number);
+        }
         self.helper.run(move || arena.retire(may_be_written));
     }
 
-    /// Frees the empty arenas that `is_due` picks. Returns whether there was one.
-    pub(super) fn free_where(&mut self, is_due: impl Fn(&Entry) -> bool) -> bool {
-        let before = self.entries.len();
-        for index in (0..before).rev() {
-            let entry = &self.entries[index];
-            if is_due(entry) && !entry.is_on_offer() && {
-                let mut ledger = entry.arena.ledger();
-                ledger.held.is_empty() && ledger.recall()
-            } {
-                self.retire(index, false);
-            }
-        }
-        self.entries.len() < before
-    }
-
-    pub(super) fn free_empty(&mut self, on_device: bool) -> bool {
-        let freed_uploads = on_device && self.free_upload_arenas(Duration::ZERO);
-        self.free_where(|entry| entry.class.is_device() == on_device) || freed_uploads
-    }
-
-    /// Frees those that are empty and have been idle for so long. Returns whether there was one.
-    fn free_upload_arenas(&mut self, idle: Duration) -> bool {
+    /// Frees the empty targets of uploads: those that are idle, or all if device memory is short.
+    pub(super) fn free_upload_arenas(&mut self) {
+        let budget = &self.shared.device.budget;
+        let mut asks = self.lanes.iter_mut().filter_map(|entry| entry.pending());
+        let is_short = asks.any(|it| {
+            let has_room = it.ask.bytes < budget.room().saturating_sub(DEVICE_GRANULE);
+            it.ask.class.is_device() && (it.device_full.is_some() || !has_room)
+        });
+        let idle =
+            match is_short || budget.used() > budget.limit || self.shared.idleness.is_surplus() {
+                true => Duration::ZERO,
+                false => self.options.idle_timeout,
+            };
         let pools = self.shared.upload_pools();
         let arenas = Vec::from_iter(pools.iter().flat_map(|pool| pool.remove_empty(idle)));
-        let found = !arenas.is_empty();
-        if found {
+        if !arenas.is_empty() {
             self.helper.run(|| drop(arenas));
-        }
-        found
-    }
-
-    /// Frees empty arenas while a limit is passed. Returns whether one still is.
-    pub(super) fn shed_overdraft(&mut self) -> bool {
-        let mut is_over = false;
-        for on_device in [false, true] {
-            let budget = &self.shared.account(on_device).budget;
-            if budget.used() > budget.limit {
-                is_over = true;
-                self.free_empty(on_device);
-            }
-        }
-        is_over
-    }
-
-    pub(super) fn free_idle(&mut self) {
-        if self.swept_at.elapsed() < IDLE_TICK.min(self.idle_timeout / 2).max(BUSY_TICK) {
-            return;
-        }
-        self.swept_at = Instant::now();
-        self.free_upload_arenas(self.idle_timeout);
-        let batches = self.shared.batches.load(Relaxed);
-        for index in (0..self.entries.len()).rev() {
-            let entry = &mut self.entries[index];
-            let is_on_offer = entry.is_on_offer();
-            let arena = &entry.arena;
-            let mut ledger = arena.ledger();
-            if ledger.uses != entry.activity.uses || ledger.outstanding() > 0 || is_on_offer {
-                entry.activity = Activity::starting_now(ledger.uses, &self.shared);
-                continue;
-            }
-            let idle = entry.activity.at.elapsed();
-            let timed_out = idle >= self.idle_timeout;
-            let passed_over =
-                batches - entry.activity.batches >= PASSED_OVER.0 && idle >= PASSED_OVER.1;
-            let unused = arena.len.saturating_sub(ledger.held_bytes);
-            let can_trim =
-                unused >= WORTH_TRIMMING.max(arena.len / 2) && arena.accelerator().is_none();
-            let is_due = (timed_out || passed_over) && (ledger.held.is_empty() || can_trim);
-            if is_due && ledger.recall() {
-                drop(ledger);
-                self.retire(index, false);
-                self.peak_demand = 0;
-            }
         }
     }
 
     /// Ends every loan and lets go of every arena. Those with held blocks live on in them.
     pub(in crate::channel) fn close(mut self) {
-        for index in 0..self.borrowers.len() {
-            self.cancel(index);
-        }
-        for borrower in std::mem::take(&mut self.borrowers) {
-            for entry in &self.entries {
-                entry.take_back(&borrower.lane);
-            }
-            self.part_with(&borrower.lane);
+        for lane in (0..self.lanes.len()).rev() {
+            self.set_state(lane, LaneState::Open);
+            self.take_back_all(lane);
+            self.remove_lane(lane);
         }
         // No loan is left, so no block that still waits for a fence can be reused.
         self.shared.gate.close();
-        while let Some(last) = self.entries.len().checked_sub(1) {
+        while let Some(last) = self.arenas.len().checked_sub(1) {
             self.retire(last, false);
         }
         self.helper.finish();

@@ -1,9 +1,10 @@
 //! What the application's threads and the service thread both see.
 
 use super::Lane;
+use super::idle::Idleness;
+use super::policy::snapshot::Awaited;
 use crate::arena::{Budget, DevicePool, Gate};
 use crate::channel::ReceiverOptions;
-use crate::channel::lane::protocol::Class;
 use crate::device::Gpu;
 use crate::error::Result;
 use crate::lock;
@@ -11,10 +12,9 @@ use crate::os::{Bell, BellSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-/// [`Shared::awaited`] when the consumer takes batches from any lane.
-pub const ANY_LANE: u64 = 0;
-/// [`Shared::awaited`] when the consumer picks its lanes, but waits for none just now.
-pub const NO_LANE: u64 = u64::MAX;
+/// How [`Awaited`] is kept in one word. Lane ids start at 1, and never reach `LATER`.
+const ANY_LANE: u64 = 0;
+const LATER: u64 = 1 << 63;
 
 /// One kind of memory.
 pub struct Account {
@@ -63,8 +63,11 @@ pub struct Shared {
     pub wants_reminder: AtomicBool,
     /// An ask is waiting or a limit is passed, so a release should reach the service thread.
     pub under_pressure: AtomicBool,
-    /// The id of the lane whose batch the consumer is waiting for.
-    pub awaited: AtomicU64,
+    /// Retired arenas that are empty, and that the budgets still count.
+    pub(super) leaving: AtomicUsize,
+    pub idleness: Idleness,
+    awaited: AtomicU64,
+    /// Batches delivered, ever.
     pub batches: AtomicU64,
     /// The bytes that wait for a fence, on the host and on devices.
     pub fenced: [AtomicUsize; 2],
@@ -90,6 +93,8 @@ impl Shared {
             closing: false.into(),
             wants_reminder: false.into(),
             under_pressure: false.into(),
+            leaving: 0.into(),
+            idleness: Idleness::default(),
             awaited: ANY_LANE.into(),
             batches: 0.into(),
             fenced: Default::default(),
@@ -106,17 +111,29 @@ impl Shared {
         if on_device { &self.device } else { &self.host }
     }
 
-    pub fn account_of(&self, class: Class) -> &Account {
-        self.account(class.is_device())
+    /// Returns whether that is a change.
+    #[inline]
+    pub fn set_awaited(&self, awaited: Awaited) -> bool {
+        let word = match awaited {
+            Awaited::Any => ANY_LANE,
+            Awaited::Lane(id) => id,
+            Awaited::Later(id) => LATER | id,
+            Awaited::Unknown => LATER,
+        };
+        let is_change = self.awaited.load(Ordering::Relaxed) != word;
+        if is_change {
+            self.awaited.store(word, Ordering::Relaxed);
+        }
+        is_change
     }
 
-    /// Whether memory of this class may come free once a receive has looked at the fences.
-    pub fn awaits_fence(&self, class: Class) -> bool {
-        self.fenced_bytes(class) > 0 || self.gate.needs_fence()
-    }
-
-    pub fn fenced_bytes(&self, class: Class) -> usize {
-        self.fenced[usize::from(class.is_device())].load(Ordering::Relaxed)
+    pub(super) fn awaited(&self) -> Awaited {
+        match self.awaited.load(Ordering::Relaxed) {
+            ANY_LANE => Awaited::Any,
+            LATER => Awaited::Unknown,
+            id if id < LATER => Awaited::Lane(id),
+            word => Awaited::Later(word - LATER),
+        }
     }
 
     /// Opens each device once. This is slow, so the service thread never calls it.

@@ -5,7 +5,7 @@ use crate::batch::limits::MAX_MANIFEST_BYTES;
 use crate::batch::manifest;
 use crate::channel::lane::protocol::Spill;
 use crate::channel::lane::{Consumer, reason};
-use crate::channel::pool::{Lane, PooledArena, Seats};
+use crate::channel::pool::{Lane, PooledArena, SlotCache};
 use crate::channel::upload::Arrival;
 use crate::channel::{Event, LaneId};
 use crate::error::{Error, Result, bail, error};
@@ -20,8 +20,8 @@ pub(super) struct Inbound {
     /// Batches read early, so that their upload could start.
     pub ahead: VecDeque<Box<Arrival>>,
     consumer: Consumer,
-    seats: Seats,
-    /// The deliveries since the last that counted as much room.
+    slots: SlotCache,
+    /// The deliveries since a sender that waits for much room was last woken.
     streak: usize,
     /// Nothing more is read from the ring.
     is_broken: bool,
@@ -33,7 +33,7 @@ impl Inbound {
             lane,
             ahead: VecDeque::new(),
             consumer: Consumer::default(),
-            seats: Seats::default(),
+            slots: SlotCache::default(),
             streak: 0,
             is_broken: false,
         }
@@ -96,7 +96,7 @@ impl Inbound {
         for block in &arrival.header.blocks {
             let block = PooledArena::accept(
                 &self.lane,
-                &mut self.seats,
+                &mut self.slots,
                 block.slot,
                 block.offset,
                 block.len,
@@ -118,7 +118,7 @@ impl Inbound {
         };
         let block: Block = PooledArena::accept(
             &self.lane,
-            &mut self.seats,
+            &mut self.slots,
             spill.slot,
             spill.offset,
             spill.len,

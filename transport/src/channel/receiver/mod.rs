@@ -6,8 +6,8 @@ mod polling;
 
 use super::lane::protocol::{Terms, tag};
 use super::lane::reason;
-use super::pool::{Pool, Shared};
-use super::service::Service;
+use super::pool::{Awaited, Pool, Shared};
+use super::service::{Service, ServiceThread};
 use super::upload::{Arrival, Devices};
 use super::wait::{Interrupter, Wait, Waiter};
 use super::{Batch, Event, LaneId, LaneInfo, ReceiverOptions, Stats};
@@ -19,7 +19,6 @@ use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::thread::JoinHandle;
 
 /// Listens on a channel, owns its memory, and hands out the batches of any number of senders.
 ///
@@ -31,7 +30,7 @@ pub struct Receiver {
     origin: Origin,
     name: String,
     shared: Arc<Shared>,
-    service: Option<JoinHandle<()>>,
+    service: Option<ServiceThread>,
     /// In the order of their ids.
     lanes: Vec<Inbound>,
     turn: usize,
@@ -73,6 +72,7 @@ impl ReceiverOptions {
         let terms = Terms {
             in_flight: self.in_flight as u64,
             ipc_forced: devices.is_ipc_forced(),
+            is_same_process: false,
         };
         let pool = Pool::new(shared.clone(), self);
         let service = Service::new(shared.clone(), Listener::bind(name)?, pool, terms)?;
@@ -80,7 +80,7 @@ impl ReceiverOptions {
             origin: Origin::here(),
             name: name.to_owned(),
             shared,
-            service: Some(os::spawn_quiet("pinlane-service", || service.run())?),
+            service: Some(ServiceThread::start(service)?),
             lanes: Vec::new(),
             turn: 0,
             joined: VecDeque::new(),
@@ -182,9 +182,34 @@ impl Receiver {
     }
 
     /// As [`next_event`](Self::next_event), but never a batch.
-    #[doc(hidden)]
     pub fn next_change(&mut self, wait: impl Into<Wait>) -> Result<Event> {
         self.event(From::None, wait.into())
+    }
+
+    /// Says that you take batches in an order of your own, with
+    /// [`next_event_from`](Self::next_event_from), and which lane comes next if you know it. Under a
+    /// memory limit that lane's batch can then be made while you are busy, and later ones leave
+    /// room for it. Call this before the senders start, and after each batch.
+    #[inline]
+    pub fn expect_next(&mut self, lane: Option<LaneId>) {
+        let awaited = lane.map_or(Awaited::Unknown, |lane| Awaited::Later(lane.0));
+        if self.shared.set_awaited(awaited) {
+            self.shared.nudge();
+        }
+    }
+
+    /// Says whether you expect no batch for now, as a loader does between two epochs.
+    ///
+    /// The idle receivers of a process keep one pool between them, usually the largest, and give
+    /// the others back. One that has no lane and no memory left ends its threads, and then a
+    /// sender's `connect` waits until the receiver is no longer idle.
+    pub fn set_idle(&mut self, is_idle: bool) -> Result<()> {
+        self.origin.check()?;
+        self.shared.set_idle(is_idle);
+        match &mut self.service {
+            Some(service) if !is_idle => service.resume(),
+            _ => Ok(()),
+        }
     }
 
     #[cold]
@@ -291,9 +316,7 @@ impl Drop for Receiver {
         }
         self.shared.closing.store(true, Ordering::SeqCst);
         self.shared.service_bell.ring();
-        if let Some(service) = service {
-            let _ = service.join();
-        }
+        service.into_iter().for_each(ServiceThread::join);
         // Held tensors keep `shared`, and it must not keep a lane's descriptors.
         drop(self.shared.take_new_lanes());
     }

@@ -4,7 +4,7 @@ use super::Receiver;
 use super::inbound::Inbound;
 use crate::batch::Value;
 use crate::channel::lane::reason;
-use crate::channel::pool::{ANY_LANE, NO_LANE};
+use crate::channel::pool::Awaited;
 use crate::channel::upload::Need;
 use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use crate::channel::{Event, LaneId};
@@ -56,14 +56,12 @@ impl Receiver {
 
     fn wait_for(&mut self, from: From, wait: Wait) -> Result<Option<Found>> {
         let awaited = match from {
-            From::Any => Some(ANY_LANE),
+            From::Any => Some(Awaited::Any),
             From::Lane(lane) if self.find(lane).is_none() => bail!(NotFound, "{lane} is not open"),
-            From::Lane(lane) => Some(lane.0),
+            From::Lane(lane) => Some(Awaited::Lane(lane.0)),
             From::None => None,
         };
-        if let Some(awaited) = awaited
-            && self.shared.awaited.swap(awaited, Relaxed) != awaited
-        {
+        if awaited.is_some_and(|awaited| self.shared.set_awaited(awaited)) {
             self.shared.nudge();
         }
         if wait == Wait::Never {
@@ -181,11 +179,16 @@ impl Receiver {
         }
         self.taken.lane = inbound.id();
         // Before the count, or the pool would take the lane for empty and still awaited.
-        let awaited = if from == From::Any { ANY_LANE } else { NO_LANE };
-        self.shared.awaited.store(awaited, Relaxed);
+        let awaited = if from == From::Any {
+            Awaited::Any
+        } else {
+            Awaited::Unknown
+        };
+        self.shared.set_awaited(awaited);
         inbound.count_delivery(self.in_flight);
         self.stats.count(&self.taken);
         self.shared.batches.store(self.stats.batches, Relaxed);
+        self.shared.nudge();
         if arrival.manifest.capacity() <= KEPT_CAPACITY {
             self.spare = Some(arrival);
         }

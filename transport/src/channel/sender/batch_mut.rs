@@ -1,6 +1,7 @@
 //! A batch while it is being written.
 
 use super::Sender;
+use super::connection::ANSWER_TIME;
 use crate::arena::{Heap, Made, Strided, TensorMut};
 use crate::batch::{Element, Layout, Map, Value};
 use crate::channel::Batch;
@@ -16,27 +17,28 @@ use std::fmt;
 /// [`insert`](Self::insert) it.
 #[must_use = "a batch is sent only by `send`"]
 pub struct BatchMut<'a> {
-    memory: Memory<'a>,
+    destination: Destination<'a>,
     value: Value<TensorMut>,
-    wait: Wait,
+    /// None gives the receiver a moment to answer each time.
+    wait: Option<Wait>,
 }
 
 /// Where a batch's tensors come from.
-enum Memory<'a> {
+enum Destination<'a> {
     Lane(&'a mut Sender),
     Private(&'a mut Heap),
 }
 
 impl<'a> BatchMut<'a> {
     #[inline]
-    pub(super) fn new(sender: &'a mut Sender, wait: Wait) -> Self {
-        Self::over(Memory::Lane(sender), wait)
+    pub(super) fn new(sender: &'a mut Sender, wait: Option<Wait>) -> Self {
+        Self::over(Destination::Lane(sender), wait)
     }
 
     #[inline]
-    fn over(memory: Memory<'a>, wait: Wait) -> Self {
+    fn over(destination: Destination<'a>, wait: Option<Wait>) -> Self {
         Self {
-            memory,
+            destination,
             value: Value::Map(Map::new()),
             wait,
         }
@@ -95,9 +97,9 @@ impl<'a> BatchMut<'a> {
     /// Reserves a tensor that is not part of the batch yet.
     #[inline]
     pub fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
-        let heap = match &mut self.memory {
-            Memory::Lane(sender) => return sender.reserve(layout, self.wait),
-            Memory::Private(heap) => heap,
+        let heap = match &mut self.destination {
+            Destination::Lane(sender) => return sender.reserve(layout, or_moment(self.wait)),
+            Destination::Private(heap) => heap,
         };
         let block = (!layout.is_empty()).then(|| heap.allocate(layout.byte_len()));
         Ok(TensorMut::new(layout, block.transpose()?, Made::OnHost))
@@ -110,10 +112,12 @@ impl<'a> BatchMut<'a> {
         layout: Layout,
         stream: Stream,
     ) -> Result<TensorMut> {
-        match &mut self.memory {
-            Memory::Lane(sender) => sender.reserve_on(device, layout, stream, self.wait),
-            Memory::Private(_) if device.is_cpu() => self.reserve(layout),
-            Memory::Private(_) => bail!(
+        match &mut self.destination {
+            Destination::Lane(sender) => {
+                sender.reserve_on(device, layout, stream, or_moment(self.wait))
+            }
+            Destination::Private(_) if device.is_cpu() => self.reserve(layout),
+            Destination::Private(_) => bail!(
                 Unsupported,
                 "a tensor on {device} needs a channel: give the loader a device or a worker"
             ),
@@ -139,17 +143,19 @@ impl<'a> BatchMut<'a> {
     /// Sends the batch. From here on it arrives even if this process is killed.
     #[inline]
     pub fn send(mut self) -> Result<()> {
-        match self.memory {
-            Memory::Lane(sender) => sender.send_within(&mut self.value, self.wait),
-            Memory::Private(_) => bail!(InvalidInput, "this batch has no channel to be sent on"),
+        match self.destination {
+            Destination::Lane(sender) => sender.send_within(&mut self.value, or_moment(self.wait)),
+            Destination::Private(_) => {
+                bail!(InvalidInput, "this batch has no channel to be sent on")
+            }
         }
     }
 
     /// Absent for a [`private`](Self::private) batch.
     pub(crate) fn sender(&mut self) -> Option<&mut Sender> {
-        match &mut self.memory {
-            Memory::Lane(sender) => Some(sender),
-            Memory::Private(_) => None,
+        match &mut self.destination {
+            Destination::Lane(sender) => Some(sender),
+            Destination::Private(_) => None,
         }
     }
 
@@ -161,7 +167,7 @@ impl<'a> BatchMut<'a> {
     /// A batch in ordinary memory, for a loader that has no workers.
     pub(crate) fn private(heap: &'a mut Heap) -> Self {
         heap.begin_batch();
-        Self::over(Memory::Private(heap), Wait::Forever)
+        Self::over(Destination::Private(heap), None)
     }
 
     /// Finishes a [`private`](Self::private) batch.
@@ -169,6 +175,11 @@ impl<'a> BatchMut<'a> {
         self.value.for_each_ragged(|ragged| ragged.validate())?;
         Ok(Batch::local(self.value.try_map(TensorMut::freeze)?))
     }
+}
+
+#[inline]
+fn or_moment(wait: Option<Wait>) -> Wait {
+    wait.unwrap_or_else(|| ANSWER_TIME.into())
 }
 
 impl fmt::Debug for BatchMut<'_> {

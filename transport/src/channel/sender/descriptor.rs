@@ -1,25 +1,21 @@
-//! Keeps the sender's descriptor readable while a call that gave up is worth repeating.
-//!
-//! All wake-ups come over the link, so one call may take those meant for another.
+//! The descriptor that an event loop waits on, and the operation that it reports.
 
-use super::Sender;
-use crate::channel::lane::protocol::{Class, Request};
+use crate::channel::lane::protocol::Class;
 use crate::channel::lane::reason;
-
-/// A call that is passed over this often has been dropped, and must not keep an event loop spinning.
-const REMINDERS: u32 = 16;
-/// Calls for memory differ by their size, so the oldest are forgotten.
-const MOST_CALLS: usize = 16;
+use crate::error::Result;
+use crate::os::{Bell, Exposed, Link, Origin, Readiness};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 /// What a sender can wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Call {
+pub(super) enum Operation {
     Room,
     Memory(Class, usize),
     Message,
 }
 
-impl Call {
+impl Operation {
     #[inline]
     pub(super) fn reason(self) -> u32 {
         match self {
@@ -30,86 +26,69 @@ impl Call {
     }
 }
 
-struct Pending {
-    call: Call,
-    /// A release or a notice has come since it gave up.
-    has_news: bool,
-    reminders: u32,
+pub(super) struct Descriptor {
+    pub readiness: Readiness,
+    /// A release or an answer has come since the pending operation gave up.
+    pub has_memory_news: bool,
+    /// The last call for room or memory that gave up.
+    pending: Option<Operation>,
+    reports_messages: bool,
+    /// Whether user code has the descriptor. Until then it is not kept up to date.
+    is_polled: AtomicBool,
 }
 
-/// The calls that an event loop is waiting to repeat.
-#[derive(Default)]
-pub(super) struct Unfinished(Vec<Pending>);
+impl Descriptor {
+    pub(super) fn new(link: &Link, bell: &Arc<Bell>) -> Result<Self> {
+        Ok(Self {
+            readiness: Readiness::new(link, bell)?,
+            has_memory_news: false,
+            pending: None,
+            reports_messages: false,
+            is_polled: false.into(),
+        })
+    }
 
-impl Unfinished {
-    pub(super) fn add(&mut self, call: Call) {
-        self.remove(call);
-        if self.0.len() == MOST_CALLS
-            && let Some(oldest) = self
-                .0
-                .iter()
-                .position(|it| it.call.reason() == reason::MEMORY)
-        {
-            self.0.remove(oldest);
+    pub(super) fn expose<'a>(&'a self, link: &'a Link, origin: Origin) -> Exposed<'a> {
+        // A call may have given up already. Repeating it brings the descriptor up to date.
+        if !self.is_polled.swap(true, Relaxed) && origin.is_here() {
+            self.readiness.raise(link);
         }
-        self.0.push(Pending {
-            call,
-            has_news: false,
-            reminders: 0,
-        });
+        self.readiness.expose(link)
     }
 
     #[inline]
-    pub(super) fn remove(&mut self, call: Call) {
-        if !self.0.is_empty() {
-            self.0.retain(|it| it.call != call);
-        }
+    pub(super) fn is_polled(&self) -> bool {
+        self.is_polled.load(Relaxed)
     }
 
-    pub(super) fn has(&self, call: Call) -> bool {
-        self.0.iter().any(|it| it.call == call)
+    pub(super) fn wait_for(&mut self, operation: Operation) {
+        match operation {
+            Operation::Message => self.reports_messages = true,
+            _ => (self.pending, self.has_memory_news) = (Some(operation), false),
+        }
     }
 
     #[inline]
-    pub(super) fn hear_of_memory(&mut self) {
-        self.0.iter_mut().for_each(|it| it.has_news = true);
+    pub(super) fn finish(&mut self, operation: Operation) {
+        self.pending.take_if(|pending| *pending == operation);
     }
 
-    /// Whether a call is worth repeating.
-    fn remind(&mut self, has_room: bool, has_message: bool) -> bool {
-        let mut any = false;
-        self.0.retain_mut(|it| {
-            let is_due = match it.call {
-                Call::Room => has_room,
-                Call::Memory(..) => it.has_news,
-                Call::Message => has_message,
-            };
-            any |= is_due;
-            it.reminders += u32::from(is_due);
-            it.reminders < REMINDERS
-        });
-        any
-    }
-}
-
-impl Sender {
-    /// Call before returning to user code, wherever the link may have been read.
     #[inline]
-    pub(super) fn update_descriptor(&mut self) {
-        if self.line.took_wake_ups && !self.unfinished.0.is_empty() {
-            self.replace_wake_ups();
-        }
+    pub(super) fn forget(&mut self) {
+        self.pending = None;
     }
 
-    #[cold]
-    fn replace_wake_ups(&mut self) {
-        self.line.page.sender_asleep.raise(reason::ANY);
-        self.read_and_acknowledge();
-        self.line.took_wake_ups = false;
-        let has_room = matches!(self.line.has_room(), Ok(true));
-        if self.unfinished.remind(has_room, !self.messages.is_empty()) {
-            // Only the other end can make the link readable, and it answers this with a wake-up.
-            self.line.request(&Request::Flush);
-        }
+    /// What the receiver should wake this sender for.
+    pub(super) fn reasons(&self) -> u32 {
+        reason::MESSAGE | self.pending.map_or(0, Operation::reason)
+    }
+
+    /// Whether the descriptor should be readable.
+    pub(super) fn is_due(&self, has_room: bool, has_message: bool) -> bool {
+        let is_worth_repeating = |pending| match pending {
+            Operation::Room => has_room,
+            _ => self.has_memory_news,
+        };
+        self.pending.is_some_and(is_worth_repeating) || (self.reports_messages && has_message)
     }
 }

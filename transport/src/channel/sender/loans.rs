@@ -2,7 +2,7 @@
 
 use super::import::Import;
 use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Span};
-use crate::channel::lane::protocol::{Class, Lend, Release, suits};
+use crate::channel::lane::protocol::{Class, Lend, Release, Term, suits};
 use crate::channel::lane::{SLOTS, SharedPage};
 use crate::error::{Result, bail};
 use crate::lock;
@@ -15,16 +15,16 @@ use std::sync::{Arc, Mutex};
 pub(super) struct Mapped {
     pub arena: u64,
     pub len: usize,
-    pub memory: Memory,
+    pub memory: MappedMemory,
 }
 
-pub(super) enum Memory {
+pub(super) enum MappedMemory {
     Host(Mapping),
     Device(Import),
 }
 
 /// One loan, as its blocks see it.
-struct Lender {
+struct LoanHandle {
     mapped: Arc<Mapped>,
     page: Arc<SharedPage>,
     slot: usize,
@@ -34,7 +34,7 @@ struct Lender {
     any_dropped: Arc<AtomicBool>,
 }
 
-impl BlockOwner for Lender {
+impl BlockOwner for LoanHandle {
     fn release(&self, span: Span) {
         // Listed first, since the unclaim lets the receiver end the loan.
         lock(&self.dropped).push(span);
@@ -44,21 +44,22 @@ impl BlockOwner for Lender {
 
     fn accelerator(&self) -> Option<&Arc<Accelerator>> {
         match &self.mapped.memory {
-            Memory::Host(_) => None,
-            Memory::Device(import) => Some(&import.accelerator),
+            MappedMemory::Host(_) => None,
+            MappedMemory::Device(import) => Some(&import.accelerator),
         }
     }
 
     fn is_on_device(&self) -> bool {
-        matches!(self.mapped.memory, Memory::Device(_))
+        matches!(self.mapped.memory, MappedMemory::Device(_))
     }
 }
 
 struct Loan {
-    lender: Arc<Lender>,
+    handle: Arc<LoanHandle>,
     base: usize,
     class: Class,
     unit: usize,
+    term: Term,
     free: FreeList,
     /// A range taken out of `free`, from which small blocks are cut one after the other.
     run: (usize, usize),
@@ -107,22 +108,23 @@ impl Loans {
         }
     }
 
-    /// A block of `len` bytes, a multiple of the class's alignment, if there is room on loan.
+    /// A block of `len` bytes, a multiple of the class's alignment, if there is room on loan for the
+    /// batch that follows the `posted` ones.
     #[inline]
-    pub(super) fn allocate(&mut self, class: Class, len: usize) -> Option<Block> {
+    pub(super) fn allocate(&mut self, class: Class, len: usize, posted: u64) -> Option<Block> {
         self.collect_dropped();
         let mut position = 0;
         while let Some(&slot) = self.order.get(position) {
             position += 1;
             let loan = self.loans[slot].as_mut()?;
-            if loan.class != class || !suits(loan.unit, len) {
+            if loan.class != class || !suits(loan.unit, len) || !loan.term.covers(posted) {
                 continue;
             }
             let Some(offset) = loan.allocate(len) else {
                 continue;
             };
             Step::BlockFound.reached();
-            if !loan.lender.page.loans[slot].claim(loan.lender.number, len) {
+            if !loan.handle.page.loans[slot].claim(loan.handle.number, len) {
                 // A revoked loan may have blocks that are being written, which must stay counted.
                 if loan.unsent == 0 {
                     self.end(slot);
@@ -134,7 +136,7 @@ impl Loans {
             let key = self.first_key + slot as u64;
             // SAFETY: the free list gave us this range, and the claim keeps the arena ours.
             return Some(unsafe {
-                Block::new(loan.lender.clone(), loan.base, Span { offset, len, key })
+                Block::new(loan.handle.clone(), loan.base, Span { offset, len, key })
             });
         }
         None
@@ -146,7 +148,7 @@ impl Loans {
             && self.any_dropped.swap(false, Ordering::Acquire)
         {
             for loan in self.loans.iter_mut().flatten() {
-                for span in lock(&loan.lender.dropped).drain(..) {
+                for span in lock(&loan.handle.dropped).drain(..) {
                     loan.free.free(span.offset, span.len);
                     loan.unsent -= span.len;
                 }
@@ -223,8 +225,8 @@ impl Loans {
         let free =
             FreeList::with_held(mapped.len, &lend.held).filter(|_| lend.held.iter().all(aligned));
         let (base, on_device) = match &mapped.memory {
-            Memory::Host(mapping) => (mapping.as_ptr().expose_provenance(), false),
-            Memory::Device(import) => (import.address(), true),
+            MappedMemory::Host(mapping) => (mapping.as_ptr().expose_provenance(), false),
+            MappedMemory::Device(import) => (import.address(), true),
         };
         let Some(free) = free.filter(|_| on_device == lend.class.is_device()) else {
             bail!(
@@ -234,7 +236,7 @@ impl Loans {
             );
         };
         self.mapped[lend.slot] = Some(mapped.clone());
-        let lender = Arc::new(Lender {
+        let handle = Arc::new(LoanHandle {
             mapped,
             page: page.clone(),
             slot: lend.slot,
@@ -243,10 +245,11 @@ impl Loans {
             any_dropped: self.any_dropped.clone(),
         });
         self.loans[lend.slot] = Some(Loan {
-            lender,
+            handle,
             base,
             class: lend.class,
             unit: lend.unit,
+            term: lend.term,
             free,
             run: (0, 0),
             unsent: 0,

@@ -1,11 +1,11 @@
 //! The sending end of a lane.
 
+mod asking;
 mod batch_mut;
-mod borrow;
+mod connection;
 mod descriptor;
 mod devices;
 mod import;
-mod line;
 mod loans;
 mod options;
 mod post;
@@ -16,9 +16,8 @@ mod waiting;
 pub use batch_mut::BatchMut;
 pub use options::SenderOptions;
 
-use self::descriptor::Call;
-use super::lane::protocol::Class;
-use super::lane::reason;
+use self::descriptor::{Descriptor, Operation};
+use super::lane::protocol::{Ask, Class};
 use super::wait::{Interrupter, Wait, Waiter};
 use crate::arena::{Made, TensorMut};
 use crate::batch::{Layout, Value};
@@ -28,23 +27,21 @@ use crate::step::Step;
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Instant;
 
 /// Writes batches into arenas that its receiver lends it.
 ///
 /// Dropping it ends the lane in good order; what was sent still arrives. Once the receiver is gone,
 /// calls fail with [`Closed`](crate::ErrorKind::Closed) or [`PeerDied`](crate::ErrorKind::PeerDied).
 ///
-/// For an event loop it has a descriptor. Once you have that, it becomes readable when a call that
-/// would have had to wait is worth repeating, and other calls do not hide that. A call that is
-/// passed over on 16 wake-ups counts as dropped. Wait for one tensor's memory at a time.
+/// For an event loop it has a descriptor. That is readable while the last call that gave up is
+/// worth repeating, and, once you have asked for a message, while one is waiting.
 pub struct Sender {
     origin: Origin,
-    line: line::Line,
+    connection: connection::Connection,
     loans: loans::Loans,
     devices: devices::Devices,
-    asking: Option<borrow::Asking>,
+    /// The last ask, until the receiver meets it.
+    asking: Option<(Ask, asking::Answer)>,
     asks: u64,
     /// The slot and id of each arena just taken up.
     unacknowledged: Vec<(usize, u64)>,
@@ -56,24 +53,18 @@ pub struct Sender {
     unread_bytes: usize,
     waiter: Waiter,
     waiting_for: u32,
-    /// Whether user code has the descriptor.
-    polled: AtomicBool,
-    unfinished: descriptor::Unfinished,
-    link_read_at: Instant,
+    descriptor: Descriptor,
     in_good_order: bool,
 }
 
-impl Sender {
-    /// Connects to the channel `name`, waiting up to 30 seconds for its receiver to bind it.
-    /// [`SenderOptions`] has the choices.
-    pub fn connect(name: &str) -> Result<Self> {
-        SenderOptions::new().connect(name)
-    }
-
-    fn new(line: line::Line, waiter: Waiter) -> Self {
-        Self {
+impl SenderOptions {
+    /// Connects to the channel `name`.
+    pub fn connect(&self, name: &str) -> Result<Sender> {
+        let (connection, waiter) = self.open(name)?;
+        Ok(Sender {
             origin: Origin::here(),
-            line,
+            descriptor: Descriptor::new(&connection.link, waiter.bell())?,
+            connection,
             loans: loans::Loans::new(),
             devices: devices::Devices::default(),
             asking: None,
@@ -85,11 +76,16 @@ impl Sender {
             unread_bytes: 0,
             waiter,
             waiting_for: 0,
-            polled: false.into(),
-            unfinished: descriptor::Unfinished::default(),
-            link_read_at: Instant::now(),
             in_good_order: true,
-        }
+        })
+    }
+}
+
+impl Sender {
+    /// Connects to the channel `name`, waiting up to 30 seconds for its receiver to bind it.
+    /// [`SenderOptions`] has the choices.
+    pub fn connect(name: &str) -> Result<Self> {
+        SenderOptions::new().connect(name)
     }
 
     /// Starts a batch, once there is room for one more in flight.
@@ -100,11 +96,12 @@ impl Sender {
 
     /// Starts a batch if there is room for one more in flight.
     ///
-    /// Its tensors may still wait for memory: briefly while the pool grows, and longer only at a
-    /// memory limit. `batch_within(Wait::Never)` does not wait even then.
+    /// A tensor for which the pool has to grow waits up to 100 ms for the receiver's answer, and
+    /// then fails with [`Timeout`](crate::ErrorKind::Timeout). `batch_within(Wait::Never)` does not
+    /// wait even then.
     pub fn try_batch(&mut self) -> Result<Option<BatchMut<'_>>> {
         let has_room = self.wait_for_room(Wait::Never)?;
-        Ok(has_room.then(|| BatchMut::new(self, Wait::Forever)))
+        Ok(has_room.then(|| BatchMut::new(self, None)))
     }
 
     /// Starts a batch whose every wait, up to and including its send, ends as `wait` says.
@@ -112,7 +109,7 @@ impl Sender {
     pub fn batch_within(&mut self, wait: impl Into<Wait>) -> Result<BatchMut<'_>> {
         let wait = wait.into();
         self.require_room(wait)?;
-        Ok(BatchMut::new(self, wait))
+        Ok(BatchMut::new(self, Some(wait)))
     }
 
     /// Reserves a host tensor, to be filled and then sent as part of any value.
@@ -156,13 +153,13 @@ impl Sender {
     #[inline]
     fn wait_for_room(&mut self, wait: Wait) -> Result<bool> {
         self.origin.check()?;
-        if self.line.has_room()? {
-            self.unfinished.remove(Call::Room);
+        if self.connection.has_room()? {
+            self.descriptor.finish(Operation::Room);
             return Ok(true);
         }
         self.wait_for_much_room(wait)?;
-        let attempt = |sender: &mut Self| Ok(sender.line.has_room()?.then_some(()));
-        Ok(self.wait_for(Call::Room, wait, attempt)?.is_some())
+        let attempt = |sender: &mut Self| Ok(sender.connection.has_room()?.then_some(()));
+        Ok(self.wait_for(Operation::Room, wait, attempt)?.is_some())
     }
 
     #[inline]
@@ -172,7 +169,7 @@ impl Sender {
             false => Err(error!(
                 Timeout,
                 "the receiver took none of the batches in flight in time (the limit is {})",
-                self.line.terms.in_flight
+                self.connection.terms.in_flight
             )),
         }
     }
@@ -189,9 +186,19 @@ impl Sender {
     }
 
     fn next_message(&mut self, wait: Wait) -> Result<Option<Vec<u8>>> {
-        self.wait_for(Call::Message, wait, |sender| {
+        self.wait_for(Operation::Message, wait, |sender| {
             Ok(sender.messages.pop_front())
         })
+    }
+
+    /// Says that you will not repeat the last call that gave up. The descriptor no longer reports it,
+    /// and the receiver no longer looks for its memory.
+    pub fn cancel(&mut self) {
+        if self.origin.is_here() {
+            self.descriptor.forget();
+            self.withdraw_ask();
+            self.update_descriptor(true);
+        }
     }
 
     /// A handle that ends this sender's waits.
@@ -206,7 +213,7 @@ impl Sender {
 
     pub(crate) fn watch(&self) -> Result<ReceiverWatch> {
         self.origin.check()?;
-        Ok(ReceiverWatch(self.line.link.clone()))
+        Ok(ReceiverWatch(self.connection.link.clone()))
     }
 
     /// The number of the descriptor (on Windows, the handle) that an event loop waits on.
@@ -215,11 +222,7 @@ impl Sender {
     }
 
     fn pollable(&self) -> Exposed<'_> {
-        self.polled.store(true, Relaxed);
-        if self.origin.is_here() {
-            self.line.page.sender_asleep.raise(reason::ANY);
-        }
-        self.line.link.expose()
+        self.descriptor.expose(&self.connection.link, self.origin)
     }
 }
 
@@ -233,7 +236,7 @@ impl Drop for Sender {
         let is_writing = self.loans.unsent(false) + self.loans.unsent(true) > 0;
         // Device arenas are closed before the receiver can learn of the end and free them.
         self.loans = loans::Loans::new();
-        let status = &self.line.page.status;
+        let status = &self.connection.page.status;
         if !is_writing {
             status.handed_back.set();
         }
@@ -241,7 +244,7 @@ impl Drop for Sender {
             status.sender_done.set();
         }
         Step::HandedBack.reached();
-        self.line.link.shut_down();
+        self.connection.link.shut_down();
     }
 }
 

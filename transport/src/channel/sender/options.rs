@@ -1,14 +1,10 @@
-//! A sender's options, and the handshake.
+//! A sender's options, and the wait for its receiver.
 
-use super::Sender;
-use super::line::Line;
-use crate::channel::lane::SharedPage;
-use crate::channel::lane::protocol::{self, FrameReader, Hello, MAX_LABEL, Terms, Welcome};
+use super::connection::Connection;
+use crate::channel::lane::protocol::MAX_LABEL;
 use crate::channel::wait::{Wait, Waiter, sooner};
-use crate::error::{Error, ErrorKind, Result, bail, error};
-use crate::os::{self, Bell, Handle, Link, Received};
-use crate::step::Step;
-use std::collections::VecDeque;
+use crate::error::{ErrorKind, Result, bail};
+use crate::os::{self, Link};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,7 +21,7 @@ impl fmt::Debug for Timeout {
     }
 }
 
-/// How to connect a [`Sender`].
+/// How to connect a [`Sender`](crate::Sender).
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct SenderOptions {
@@ -43,7 +39,8 @@ impl SenderOptions {
     }
 
     /// How long `connect` waits for a receiver to bind the name; 30 seconds by default. A `Duration`
-    /// counts from each `connect`.
+    /// counts from each `connect`. A receiver that has bound the name gets 100 ms to answer, however
+    /// short this is.
     pub fn timeout(mut self, wait: impl Into<Wait> + Copy + Send + Sync + 'static) -> Self {
         self.timeout = Some(Timeout(Arc::new(move || wait.into())));
         self
@@ -62,22 +59,20 @@ impl SenderOptions {
         self
     }
 
-    /// If off, `connect` fails with `NotFound` when nobody has bound the name.
-    #[doc(hidden)]
+    /// If off, `connect` fails with `NotFound` when nobody has bound the name. On by default.
     pub fn wait_for_bind(mut self, on: bool) -> Self {
         self.must_be_bound = !on;
         self
     }
 
-    /// Spins for this long before each sleep, in place of the adaptive spin. For benchmarks.
-    #[doc(hidden)]
+    /// Spins for this long before each sleep. By default a wait spins for 25 microseconds at most,
+    /// and adapts to the waits before it. A longer spin lowers latency, and keeps a core busy.
     pub fn spin(mut self, time: Duration) -> Self {
         self.spin = Some(time);
         self
     }
 
-    /// Connects to the channel `name`.
-    pub fn connect(&self, name: &str) -> Result<Sender> {
+    pub(super) fn open(&self, name: &str) -> Result<(Connection, Waiter)> {
         if self.label.len() > MAX_LABEL {
             bail!(
                 InvalidInput,
@@ -96,12 +91,12 @@ impl SenderOptions {
             };
             // A receiver that closes in the middle of the handshake may have a successor.
             if let Some(link) = link
-                && let Some((terms, page, bell)) =
-                    self.shake_hands(&link, wait, &waiter).map_err(|error| {
+                && let Some(connection) = Connection::open(link, &self.label, wait, &waiter)
+                    .map_err(|error| {
                         error.context(format_args!("connecting to channel {name:?}"))
                     })?
             {
-                return Ok(Sender::new(Line::new(link, page, bell, terms), waiter));
+                return Ok((connection, waiter));
             }
             if self.must_be_bound {
                 bail!(NotFound, "no receiver has bound channel {name:?}");
@@ -114,64 +109,4 @@ impl SenderOptions {
             pause = (2 * pause).min(Duration::from_millis(20));
         }
     }
-
-    fn shake_hands(
-        &self,
-        link: &Link,
-        wait: Wait,
-        waiter: &Waiter,
-    ) -> Result<Option<(Terms, SharedPage, Bell)>> {
-        link.peer()?;
-        Step::Connected.reached();
-        let hello = Hello {
-            process: os::process_token()?,
-            label: self.label.clone(),
-        };
-        match link.send(
-            &[protocol::preamble(), protocol::frame(&hello)].concat(),
-            &[],
-        ) {
-            // The receiver may have left a refusal before it closed.
-            Err(error) if error.kind() != ErrorKind::PeerDied => return Err(error),
-            _ => {}
-        }
-        Step::Greeted.reached();
-        // An answer always takes a moment, so even a caller that will not wait for a bind gets one.
-        let wait = match wait.remaining() {
-            Some(left) if left < Duration::from_secs(1) => Duration::from_secs(1).into(),
-            _ => wait,
-        };
-        let (mut reader, mut handles) = (FrameReader::default(), VecDeque::new());
-        let terms = loop {
-            if let Some(welcome) = reader.next::<Welcome>()? {
-                break welcome.map_err(Error::from)?;
-            }
-            let mut bytes = [0; 512];
-            match link.receive(&mut bytes, &mut handles) {
-                Received::Bytes(len) => reader.feed(&bytes[..len]),
-                Received::Closed => return Ok(None),
-                Received::Nothing if wait.remaining() == Some(Duration::ZERO) => {
-                    bail!(Timeout, "the receiver did not answer in time")
-                }
-                Received::Nothing => {
-                    waiter.check_interrupt(os::wait_any(
-                        &[link.source()],
-                        wait.remaining(),
-                        |_| {},
-                    )?)?;
-                }
-            }
-        };
-        let page = SharedPage::open(next_handle(&mut handles)?)?;
-        Ok(Some((
-            terms,
-            page,
-            Bell::from_handle(next_handle(&mut handles)?),
-        )))
-    }
-}
-
-pub(super) fn next_handle(handles: &mut VecDeque<Result<Handle>>) -> Result<Handle> {
-    let missing = || Err(error!(Protocol, "the receiver did not send a descriptor"));
-    handles.pop_front().unwrap_or_else(missing)
 }

@@ -49,8 +49,10 @@ impl Sender {
         }
         survey.header.ticket = ticket;
         manifest::finish(&survey.header, &mut bytes)?;
+        self.connection.look_for_death();
+        self.connection.check_open()?;
         if bytes.len() <= MAX_FRAME {
-            self.line.post(&bytes, false)?;
+            self.connection.post(&bytes, false)?;
         } else {
             self.post_in_block(&bytes, wait)?;
         }
@@ -67,8 +69,10 @@ impl Sender {
         *value = Value::None;
         self.unread_bytes += READ_RETURNS_EVERY / 16;
         if self.unread_bytes >= READ_RETURNS_EVERY {
-            self.catch_up();
+            self.read_and_acknowledge();
         }
+        self.descriptor.forget();
+        self.update_descriptor(false);
         Ok(())
     }
 
@@ -162,7 +166,7 @@ impl Sender {
                 offset: block.span().offset as u64,
                 len: block.span().len as u64,
             };
-            self.line.post(bytemuck::bytes_of(&spill), true)?;
+            self.connection.post(bytemuck::bytes_of(&spill), true)?;
             self.loans.hand_over(block);
         }
         Ok(())

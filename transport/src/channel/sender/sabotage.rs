@@ -16,12 +16,17 @@ impl Sender {
 
     /// Puts any bytes on the batch ring, as a manifest or as the place of one.
     pub fn post_frame(&mut self, frame: &[u8], is_spill: bool) -> Result<()> {
-        self.line.post(frame, is_spill)
+        self.connection.post(frame, is_spill)
+    }
+
+    /// Writes any bytes to the link.
+    pub fn write_to_link(&self, bytes: &[u8]) -> Result<()> {
+        self.connection.link.send(bytes, &[])
     }
 
     /// The positions and the words of both rings.
     pub fn ring_parts(&self) -> Vec<*mut [u8]> {
-        let page = &self.line.page;
+        let page = &self.connection.page;
         [page.batch_ring(), page.return_ring()]
             .iter()
             .flat_map(|ring| {
@@ -36,17 +41,17 @@ impl Sender {
 
     /// The loan words that are likely to be in use.
     pub fn loan_words(&self) -> *mut [u8] {
-        bytes_of(&self.line.page.loans[..4])
+        bytes_of(&self.connection.page.loans[..4])
     }
 
     /// The import marks that are likely to be in use.
     pub fn import_marks(&self) -> *mut [u8] {
-        bytes_of(&self.line.page.imports[..4])
+        bytes_of(&self.connection.page.imports[..4])
     }
 
     /// The counts of batches, the sleep flags and the status.
     pub fn flag_parts(&self) -> Vec<*mut [u8]> {
-        let page = &self.line.page;
+        let page = &self.connection.page;
         vec![
             bytes_of(&page.posted.batches),
             bytes_of(&page.delivered.batches),

@@ -1,41 +1,38 @@
 //! How a sender waits, and reads its return ring meanwhile.
 
 use super::Sender;
-use super::descriptor::Call;
+use super::connection::RECHECK;
+use super::descriptor::Operation;
 use crate::channel::lane::protocol::{self, Release, tag};
 use crate::channel::lane::reason;
 use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use crate::error::{Result, bail};
 use crate::os::{self, Woken};
 use crate::step::Step;
-use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-/// How often to look for what wakes nobody: a tensor dropped on another thread, room on the link,
-/// and, for a caller that never waits, the receiver's death.
-const RECHECK: Duration = Duration::from_millis(50);
 /// From this many batches in flight on, a sender waits for room for several, but only for a nap.
 const DEEP_QUEUE: u64 = 16;
 const NAP: Duration = Duration::from_millis(1);
 
 impl Sender {
-    /// Repeats `attempt` whenever the receiver has done something that may let `call` go on.
+    /// Repeats `attempt` whenever the receiver has done something that may let `operation` go on.
     #[inline]
     pub(super) fn wait_for<T>(
         &mut self,
-        call: Call,
+        operation: Operation,
         wait: Wait,
         attempt: impl FnMut(&mut Self) -> Result<Option<T>>,
     ) -> Result<Option<T>> {
         self.origin.check()?;
-        let outcome = self.repeat(call.reason(), wait, attempt);
-        // One message may be followed by another.
-        if self.polled.load(Relaxed) && (matches!(outcome, Ok(None)) || call == Call::Message) {
-            self.unfinished.add(call);
+        let outcome = self.repeat(operation.reason(), wait, attempt);
+        if matches!(outcome, Ok(None)) || operation == Operation::Message {
+            self.descriptor.wait_for(operation);
         } else {
-            self.unfinished.remove(call);
+            self.descriptor.finish(operation);
         }
-        self.update_descriptor();
+        let has_more = operation == Operation::Message && !self.messages.is_empty();
+        self.update_descriptor(has_more || matches!(outcome, Ok(None)));
         outcome
     }
 
@@ -48,7 +45,7 @@ impl Sender {
     ) -> Result<Option<T>> {
         let mut step = |sender: &mut Self| {
             // Read first: what the receiver posted before it went away must still be seen.
-            let open = sender.line.check_open();
+            let open = sender.connection.check_open();
             let outcome = sender.read_returns().and_then(|()| attempt(sender));
             if !sender.unacknowledged.is_empty() {
                 sender.acknowledge();
@@ -65,40 +62,51 @@ impl Sender {
         if let Some(done) = keep_trying(self, wait, &mut step)? {
             return Ok(Some(done));
         }
-        let polled = self.polled.load(Relaxed);
-        if !polled && self.link_read_at.elapsed() < RECHECK {
-            return Ok(None);
-        }
-        self.link_read_at = Instant::now();
-        self.line.read_link();
-        if polled {
-            self.line.page.sender_asleep.raise(reason::ANY);
-        }
+        self.connection.look_for_death();
         step(self)
     }
 
     /// With a deep queue, sleeps until the receiver has taken many batches, or for a moment. Waking
     /// for each, or watching its count, would slow the receiver down.
     pub(super) fn wait_for_much_room(&mut self, wait: Wait) -> Result<()> {
-        if self.line.terms.in_flight >= DEEP_QUEUE && wait != Wait::Never {
+        if self.connection.terms.in_flight >= DEEP_QUEUE && wait != Wait::Never {
             let nap = sooner(wait.remaining(), Some(NAP));
             let napped = self.repeat(reason::MUCH_ROOM, nap.into(), |sender| {
-                Ok(sender.line.has_much_room().then_some(()))
+                Ok(sender.connection.has_much_room().then_some(()))
             });
-            self.update_descriptor();
+            self.update_descriptor(false);
             napped?;
         }
         Ok(())
     }
 
-    /// Reads the return ring outside a wait.
+    /// Call before returning to user code, wherever a wake-up may have been taken or a call has
+    /// given up. It leaves the descriptor readable, or sure to become so when there is cause.
     #[inline]
-    pub(super) fn catch_up(&mut self) {
-        self.read_and_acknowledge();
-        self.update_descriptor();
+    pub(super) fn update_descriptor(&mut self, must_rearm: bool) {
+        if self.descriptor.is_polled() && (must_rearm || self.connection.took_wake_ups) {
+            self.rearm_descriptor();
+        }
     }
 
-    /// A fault that the return ring shows is kept for the next call.
+    #[cold]
+    fn rearm_descriptor(&mut self) {
+        self.waiter.bell().clear();
+        self.connection.read_link();
+        // The flag goes up before the last look, so the receiver sees the flag or we see its work.
+        self.connection
+            .page
+            .sender_asleep
+            .raise(self.descriptor.reasons());
+        self.read_and_acknowledge();
+        self.connection.took_wake_ups = false;
+        let has_room = !matches!(self.connection.has_room(), Ok(false));
+        if self.descriptor.is_due(has_room, !self.messages.is_empty()) {
+            self.descriptor.readiness.raise(&self.connection.link);
+        }
+    }
+
+    /// Reads the return ring outside a wait. A fault that it shows is kept for the next call.
     #[inline]
     pub(super) fn read_and_acknowledge(&mut self) {
         let _ = self.read_returns();
@@ -110,29 +118,25 @@ impl Sender {
     #[inline]
     fn read_returns(&mut self) -> Result<()> {
         self.unread_bytes = 0;
-        if self.line.is_broken() {
+        if self.connection.is_broken() {
             return Ok(());
         }
         self.read_all_returns()
-            .map_err(|error| self.line.fail(error))
+            .map_err(|error| self.connection.fail(error))
     }
 
     #[inline]
     fn read_all_returns(&mut self) -> Result<()> {
-        while self.line.read_return(&mut self.incoming)? {
+        while self.connection.read_return(&mut self.incoming)? {
             match self.incoming.split_first() {
                 Some((&tag::RELEASE, _)) if self.incoming.len() == size_of::<Release>() => {
                     Step::ReleaseRead.reached();
-                    self.unfinished.hear_of_memory();
+                    self.descriptor.has_memory_news = true;
                     self.loans
                         .release(bytemuck::pod_read_unaligned(&self.incoming))?;
                 }
                 Some((&tag::MESSAGE, message)) => self.messages.push_back(message.to_vec()),
-                Some((&tag::NOTICE, notice)) => {
-                    let notice = protocol::decode(notice)?;
-                    self.unfinished.hear_of_memory();
-                    self.heed(notice)?;
-                }
+                Some((&tag::NOTICE, notice)) => self.handle_notice(protocol::decode(notice)?)?,
                 _ => bail!(
                     Protocol,
                     "the receiver sent {} bytes of no known kind",
@@ -156,26 +160,27 @@ impl Sleeper for Sender {
     }
 
     fn set_asleep(&mut self, asleep: bool) {
-        let flag = &self.line.page.sender_asleep;
-        match (asleep, self.polled.load(Relaxed)) {
-            (_, true) => flag.raise(reason::ANY),
-            (true, false) => flag.raise(self.waiting_for),
-            (false, false) => flag.lower(),
+        let flag = &self.connection.page.sender_asleep;
+        if asleep {
+            flag.raise(self.waiting_for);
+        } else if !self.descriptor.is_polled() {
+            flag.lower();
         }
     }
 
     fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken> {
         Step::SenderSleeping.reached();
-        let must_recheck = self.waiting_for == reason::MEMORY || self.line.has_unsent();
+        let must_recheck = self.waiting_for == reason::MEMORY || self.connection.has_unsent();
         let timeout = sooner(timeout, must_recheck.then_some(RECHECK));
         let mut ready = [false; 2];
-        let sources = [self.line.link.source(), self.waiter.bell().source()];
+        let sources = [self.connection.link.source(), self.waiter.bell().source()];
         let woken = os::wait_any(&sources, timeout, |index| ready[index] = true)?;
         if ready[0] {
-            self.line.read_link();
+            self.connection.read_link();
         }
         if ready[1] {
             self.waiter.bell().clear();
+            self.connection.took_wake_ups = true;
         }
         Ok(woken)
     }

@@ -1,9 +1,9 @@
 //! Asking for arenas, and taking them up.
 
 use super::Sender;
-use super::descriptor::Call;
+use super::descriptor::Operation;
 use super::import::{Import, ImportMark};
-use super::loans::{Mapped, Memory};
+use super::loans::{Mapped, MappedMemory};
 use crate::arena::{Block, SMALL_ALIGN};
 use crate::channel::lane::SLOTS;
 use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Request, Source};
@@ -12,22 +12,12 @@ use crate::error::{Error, Result, bail, error};
 use crate::os::{Handle, Segment};
 use crate::step::Step;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-/// A refusal that nobody came back for within this time may no longer be true.
-const REFUSAL_LIFE: Duration = Duration::from_secs(1);
-
-/// An ask that the receiver has not met yet.
-pub(super) struct Asking {
-    ask: Ask,
-    refusal: Option<Error>,
-    last_tried: Instant,
-}
-
-impl Asking {
-    fn call(&self) -> Call {
-        Call::Memory(self.ask.class, self.ask.bytes)
-    }
+/// What the receiver has said so far to an ask that it has not met.
+pub(super) enum Answer {
+    Nothing,
+    Queued,
+    Refused(Error),
 }
 
 impl Sender {
@@ -36,12 +26,12 @@ impl Sender {
     pub(super) fn allocate(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<Block> {
         let len = bytes.next_multiple_of(class.align());
         self.origin.check()?;
-        self.line.check_open()?;
+        self.connection.check_open()?;
         // The releases are read after each send, where they delay no batch.
         if self.asking.is_none()
-            && let Some(block) = self.loans.allocate(class, len)
+            && let Some(block) = self.loans.allocate(class, len, self.connection.posted)
         {
-            self.unfinished.remove(Call::Memory(class, len));
+            self.descriptor.finish(Operation::Memory(class, len));
             return Ok(block);
         }
         self.allocate_slowly(class, bytes, len, wait)
@@ -55,82 +45,70 @@ impl Sender {
         len: usize,
         wait: Wait,
     ) -> Result<Block> {
-        let call = Call::Memory(class, len);
-        // Forgets an ask that was given up. An event loop sleeps until its answer comes, however long.
-        if let Some(asking) = &self.asking
-            && asking.call() != call
-            && asking.last_tried.elapsed() > REFUSAL_LIFE
-            && !self.unfinished.has(asking.call())
-        {
-            self.asking = None;
-        }
-        let block = self.wait_for(call, wait, |sender| {
-            sender.line.check_open()?;
-            match sender.loans.allocate(class, len) {
-                Some(block) => {
-                    let is_spent = |asking: &mut Asking| {
-                        let is_anothers =
-                            asking.call() != call && sender.unfinished.has(asking.call());
-                        asking.ask.class == class && !is_anothers
-                    };
-                    if sender.asking.take_if(is_spent).is_some() {
-                        sender.line.request(&Request::Cancel);
-                    }
-                    Ok(Some(block))
-                }
-                None => sender.ask(class, len, wait).map(|()| None),
+        let block = self.wait_for(Operation::Memory(class, len), wait, |sender| {
+            sender.connection.check_open()?;
+            let posted = sender.connection.posted;
+            let Some(block) = sender.loans.allocate(class, len, posted) else {
+                return sender.ask(class, len).map(|()| None);
+            };
+            // An ask for a larger block of this batch stands, since its caller may come back.
+            if let Some((ask, _)) = &sender.asking
+                && (ask.batch != posted || (ask.class == class && ask.bytes <= len))
+            {
+                sender.withdraw_ask();
             }
+            Ok(Some(block))
         })?;
-        block.ok_or_else(|| error!(Timeout, "no room for {bytes} bytes came free in time"))
+        block.ok_or_else(|| match self.asking {
+            Some((_, Answer::Nothing)) | None => error!(
+                Timeout,
+                "the receiver did not answer in time when asked for {bytes} bytes; it may be stopped"
+            ),
+            _ => error!(Timeout, "no room for {bytes} bytes came free in time"),
+        })
     }
 
+    /// Asks for a block, unless that very ask is under way. Fails if it has been refused.
     #[cold]
-    fn ask(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<()> {
-        let holding = self.loans.unsent(class.is_device());
-        let same = |asking: &&mut Asking| {
-            asking.call() == Call::Memory(class, bytes) && asking.ask.holding == holding
-        };
-        // Such a caller may never be here when a refusal comes.
-        let is_brief = wait.remaining().is_some_and(|left| left < REFUSAL_LIFE);
-        let mut was_refused = false;
-        if let Some(asking) = self.asking.as_mut().filter(same) {
-            // One that has been checked again stands, or a slow caller would never hear of it.
-            let is_checked = asking.ask.has_waited && is_brief;
-            let is_fresh = is_checked || asking.last_tried.elapsed() <= REFUSAL_LIFE;
-            asking.last_tried = Instant::now();
-            match asking.refusal.take() {
-                None => return Ok(()),
-                Some(refusal) if is_fresh => {
-                    self.asking = None;
-                    return Err(refusal);
-                }
-                Some(_) => was_refused = true,
-            }
-        }
-        self.acknowledge();
-        self.asks += 1;
-        let ask = Ask {
+    fn ask(&mut self, class: Class, bytes: usize) -> Result<()> {
+        let (holding, batch) = (self.loans.unsent(class.is_device()), self.connection.posted);
+        let mut ask = Ask {
             id: self.asks,
             class,
             bytes,
             holding,
-            has_waited: was_refused && is_brief,
+            batch,
         };
-        self.line.request(&Request::Ask(ask));
+        match &self.asking {
+            Some((last, Answer::Refused(cause))) if *last == ask => {
+                let cause = cause.clone();
+                self.withdraw_ask();
+                return Err(cause);
+            }
+            Some((last, _)) if *last == ask => return Ok(()),
+            _ => {}
+        }
+        self.acknowledge();
+        self.asks += 1;
+        ask.id = self.asks;
+        self.connection.request(&Request::Ask(ask));
         Step::Asked.reached();
-        self.asking = Some(Asking {
-            ask,
-            refusal: None,
-            last_tried: Instant::now(),
-        });
+        self.asking = Some((ask, Answer::Nothing));
         Ok(())
     }
 
+    pub(super) fn withdraw_ask(&mut self) {
+        if self.asking.take().is_some() {
+            self.connection.request(&Request::Cancel);
+        }
+    }
+
     #[cold]
-    pub(super) fn heed(&mut self, notice: Notice) -> Result<()> {
+    pub(super) fn handle_notice(&mut self, notice: Notice) -> Result<()> {
         match notice {
             Notice::Forget { slot } => self.loans.forget(slot),
-            Notice::Refuse { ask, cause } => self.answer(ask, Some(cause.into())),
+            Notice::Queued { ask } => self.answer(ask, Some(Answer::Queued)),
+            Notice::Refuse { ask, cause } => self.answer(ask, Some(Answer::Refused(cause.into()))),
             Notice::Lend(lend) if lend.slot >= SLOTS || lend.len % SMALL_ALIGN != 0 => {
                 bail!(
                     Protocol,
@@ -144,26 +122,28 @@ impl Sender {
                 if let Some(cause) = &cause {
                     tracing::debug!(%cause, lend.len, "rejecting an arena");
                     let (arena, cause) = (lend.arena, cause.into());
-                    self.line.request(&Request::Reject { arena, cause });
+                    self.connection.request(&Request::Reject { arena, cause });
                 }
-                self.answer(lend.ask, cause.filter(|_| !lend.has_fallback));
+                let is_final = !matches!(lend.source, Source::Name(_));
+                self.answer(lend.ask, cause.filter(|_| is_final).map(Answer::Refused));
             }
         }
         Ok(())
     }
 
-    fn answer(&mut self, ask: u64, refusal: Option<Error>) {
-        if let Some(asking) = self.asking.as_mut().filter(|asking| asking.ask.id == ask) {
-            asking.refusal = refusal;
-            self.asking.take_if(|asking| asking.refusal.is_none());
+    /// No answer means that the ask is over.
+    fn answer(&mut self, id: u64, answer: Option<Answer>) {
+        if let Some((ask, _)) = self.asking.take_if(|(ask, _)| ask.id == id) {
+            self.descriptor.has_memory_news |= !matches!(answer, Some(Answer::Queued));
+            self.asking = answer.map(|answer| (ask, answer));
         }
     }
 
     fn take_up(&mut self, lend: &Lend) -> Result<()> {
         let handle =
-            matches!(lend.source, Source::Descriptor { .. }).then(|| self.line.take_handle());
+            matches!(lend.source, Source::Descriptor { .. }).then(|| self.connection.take_handle());
         let known = self.loans.prepare_slot(lend);
-        let page = self.line.page.clone();
+        let page = self.connection.page.clone();
         // Marked before the claim: once the claim can succeed, the receiver must see the mark.
         let mark =
             (lend.class.is_device() && known.is_none()).then(|| ImportMark::set(&page, lend));
@@ -188,14 +168,14 @@ impl Sender {
         handle: Option<Result<Handle>>,
         mark: Option<ImportMark>,
     ) -> Result<Mapped> {
-        let on_host = |segment: Segment, reserved: bool| -> Result<Memory> {
+        let on_host = |segment: Segment, reserved: bool| -> Result<MappedMemory> {
             Step::ArenaOpened.reached();
             let mapping = segment.map()?;
             if !reserved {
                 segment.reserve()?;
             }
             mapping.prefault(0..mapping.len());
-            Ok(Memory::Host(mapping))
+            Ok(MappedMemory::Host(mapping))
         };
         let memory = match (&lend.source, handle, mark) {
             (Source::Name(name), _, None) => on_host(Segment::take_named(name, lend.len)?, false)?,
@@ -203,7 +183,7 @@ impl Sender {
                 on_host(Segment::from_handle(handle?, lend.len)?, *reserved)?
             }
             (_, _, Some(mark)) => {
-                Memory::Device(Import::open(self.devices.find(lend.class)?, lend, mark)?)
+                MappedMemory::Device(Import::open(self.devices.find(lend.class)?, lend, mark)?)
             }
             _ => bail!(
                 Protocol,
@@ -221,9 +201,9 @@ impl Sender {
     #[cold]
     pub(super) fn acknowledge(&mut self) {
         for (slot, arena) in std::mem::take(&mut self.unacknowledged) {
-            self.line.request(&Request::Acknowledge { arena });
+            self.connection.request(&Request::Acknowledge { arena });
             Step::Acknowledged.reached();
-            self.line.page.loans[slot].unclaim(SMALL_ALIGN);
+            self.connection.page.loans[slot].unclaim(SMALL_ALIGN);
         }
     }
 }

@@ -1,36 +1,95 @@
 //! The sender's end of a lane: the link and the two rings.
 
-use super::options::next_handle;
-use crate::channel::lane::protocol::{self, MAX_FRAME, Request, Terms};
+use crate::channel::lane::protocol::{
+    self, FrameReader, Hello, MAX_FRAME, Request, Terms, Welcome,
+};
 use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
-use crate::error::{Error, ErrorKind, Result, error};
-use crate::os::{Bell, Handle, Link, Received};
+use crate::channel::wait::{Wait, Waiter};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::os::{self, Bell, Handle, Link, Received};
 use crate::step::Step;
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
 
-pub(super) struct Line {
+/// The time that a receiver gets to answer a caller who would rather not wait at all.
+pub(super) const ANSWER_TIME: Duration = Duration::from_millis(100);
+/// How often a sender looks for what wakes nobody: the receiver's death while it is not waiting, a
+/// tensor dropped on another thread, and room on the link.
+pub(super) const RECHECK: Duration = Duration::from_millis(25);
+
+pub(super) struct Connection {
     pub link: Arc<Link>,
     pub page: Arc<SharedPage>,
     pub terms: Terms,
-    /// The link has been read since this was last cleared.
+    /// Wake-ups may have been taken off the link or the bell since this was last cleared.
     pub took_wake_ups: bool,
     receiver_bell: Bell,
     batches: Producer,
     returns: Consumer,
-    posted: u64,
+    pub posted: u64,
     /// The receiver's count when last read.
     delivered: u64,
     handles: VecDeque<Result<Handle>>,
     /// Requests for which the link had no room, because the receiver is stopped.
     unsent: VecDeque<Vec<u8>>,
     link_closed: bool,
+    /// When to look next whether the receiver lives, and its count of batches at the last look.
+    next_look: (Instant, u64),
     fault: Option<Error>,
 }
 
-impl Line {
-    pub(super) fn new(link: Link, page: SharedPage, receiver_bell: Bell, terms: Terms) -> Self {
+impl Connection {
+    /// Shakes hands with the receiver. None if that closes the link instead.
+    pub(super) fn open(
+        link: Link,
+        label: &str,
+        wait: Wait,
+        waiter: &Waiter,
+    ) -> Result<Option<Self>> {
+        link.peer()?;
+        Step::Connected.reached();
+        let hello = Hello {
+            process: os::process_token()?,
+            label: label.to_owned(),
+        };
+        match link.send(
+            &[protocol::preamble(), protocol::frame(&hello)].concat(),
+            &[],
+        ) {
+            // The receiver may have left a refusal before it closed.
+            Err(error) if error.kind() != ErrorKind::PeerDied => return Err(error),
+            _ => {}
+        }
+        Step::Greeted.reached();
+        let wait = Wait::from(wait.remaining().map(|left| left.max(ANSWER_TIME)));
+        let (mut reader, mut handles) = (FrameReader::default(), VecDeque::new());
+        let terms = loop {
+            if let Some(welcome) = reader.next::<Welcome>()? {
+                break welcome.map_err(Error::from)?;
+            }
+            let (mut bytes, left) = ([0; 512], wait.remaining());
+            match link.receive(&mut bytes, &mut handles) {
+                Received::Bytes(len) => reader.feed(&bytes[..len]),
+                Received::Closed => return Ok(None),
+                Received::Nothing if left == Some(Duration::ZERO) => {
+                    bail!(
+                        Timeout,
+                        "the receiver did not answer in time; it may be stopped"
+                    )
+                }
+                Received::Nothing => {
+                    waiter.check_interrupt(os::wait_any(&[link.source()], left, |_| {})?)?
+                }
+            }
+        };
+        let page = SharedPage::open(next_handle(&mut handles)?)?;
+        let bell = Bell::from_handle(next_handle(&mut handles)?);
+        Ok(Some(Self::new(link, page, bell, terms)))
+    }
+
+    fn new(link: Link, page: SharedPage, receiver_bell: Bell, terms: Terms) -> Self {
         Self {
             link: Arc::new(link),
             page: Arc::new(page),
@@ -44,6 +103,7 @@ impl Line {
             handles: VecDeque::new(),
             unsent: VecDeque::new(),
             link_closed: false,
+            next_look: (Instant::now() + RECHECK, 0),
             fault: None,
         }
     }
@@ -54,6 +114,27 @@ impl Line {
         match self.is_broken() || self.link_closed || self.page.status.receiver_done.is_set() {
             true => Err(self.end()),
             false => Ok(()),
+        }
+    }
+
+    /// Makes sure that [`check_open`](Self::check_open) knows of any death that is older than three
+    /// times [`RECHECK`].
+    #[inline]
+    pub(super) fn look_for_death(&mut self) {
+        let now = Instant::now();
+        if now >= self.next_look.0 {
+            self.look_now(now);
+        }
+    }
+
+    #[cold]
+    fn look_now(&mut self, now: Instant) {
+        let delivered = self.page.delivered.batches.load(Acquire);
+        let (due, before) = std::mem::replace(&mut self.next_look, (now + RECHECK, delivered));
+        // A receiver that has just taken a batch lives, so a steady stream makes no system call.
+        let has_just_moved = delivered != before && now - due < RECHECK;
+        if !has_just_moved && !self.terms.is_same_process {
+            self.read_link();
         }
     }
 
@@ -157,32 +238,36 @@ impl Line {
 
     /// Empties the link of wake-ups, keeps its descriptors, and notes its end.
     pub(super) fn read_link(&mut self) {
+        self.took_wake_ups = true;
         let mut bytes = [0; 256];
-        match self.link.receive(&mut bytes, &mut self.handles) {
-            Received::Closed => self.link_closed = true,
-            Received::Bytes(_) => self.took_wake_ups = true,
-            Received::Nothing => {}
+        loop {
+            match self.link.receive(&mut bytes, &mut self.handles) {
+                Received::Bytes(_) => {}
+                Received::Closed => return self.link_closed = true,
+                Received::Nothing => return,
+            }
         }
     }
 
     /// The descriptor that a loan refers to. It was sent before the loan was.
     pub(super) fn take_handle(&mut self) -> Result<Handle> {
-        let mut bytes = [0; 256];
-        while self.handles.is_empty()
-            && let Received::Bytes(_) = self.link.receive(&mut bytes, &mut self.handles)
-        {
+        if self.handles.is_empty() {
+            self.read_link();
             // A wake-up may have lain before the descriptor. It lowered the flag, and is gone now.
-            self.took_wake_ups = true;
             self.page.sender_asleep.raise(reason::ANY);
         }
         next_handle(&mut self.handles)
     }
 }
 
+fn next_handle(handles: &mut VecDeque<Result<Handle>>) -> Result<Handle> {
+    let missing = || Err(error!(Protocol, "the receiver did not send a descriptor"));
+    handles.pop_front().unwrap_or_else(missing)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::os;
 
     #[test]
     fn taking_a_descriptor_leaves_no_sleeper_without_a_wake_up() {
@@ -191,14 +276,15 @@ mod tests {
         let terms = Terms {
             in_flight: 1,
             ipc_forced: false,
+            is_same_process: true,
         };
-        let mut line = Line::new(link, page, Bell::new().unwrap(), terms);
-        line.page.sender_asleep.raise(reason::MESSAGE);
-        assert!(line.page.sender_asleep.claim_wake(reason::ANY));
+        let mut connection = Connection::new(link, page, Bell::new().unwrap(), terms);
+        connection.page.sender_asleep.raise(reason::MESSAGE);
+        assert!(connection.page.sender_asleep.claim_wake(reason::ANY));
         receiver.send(&[0], &[]).unwrap();
         receiver.send(&[0], &[segment.handle()]).unwrap();
 
-        line.take_handle().unwrap();
-        assert!(line.page.sender_asleep.claim_wake(reason::MESSAGE));
+        connection.take_handle().unwrap();
+        assert!(connection.page.sender_asleep.claim_wake(reason::MESSAGE));
     }
 }
