@@ -3,16 +3,13 @@
 use super::Lane;
 use super::buried::{self, Importer};
 use super::shared::{IpcPolicy, Shared};
-use crate::arena::{Accelerator, LARGE_ALIGN};
-use crate::channel::lane::protocol::Source;
+use crate::arena::Accelerator;
+use crate::channel::lane::protocol::{NONCE_ROOM, Source};
 use crate::device::{DeviceMemory, Gpu};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::lock;
 use crate::os::names;
 use std::sync::{Arc, Mutex, Weak};
-
-/// The end of each arena holds the nonce that proves IPC.
-pub(super) const NONCE_ROOM: usize = LARGE_ALIGN;
 
 /// The arenas lent inside this process, where a handle cannot be opened.
 static IN_PROCESS: Mutex<Vec<(u64, Weak<DeviceMemory>)>> = Mutex::new(Vec::new());

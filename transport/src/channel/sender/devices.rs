@@ -102,7 +102,7 @@ impl Sender {
         if let Some(cause) = opened
             .no_ipc
             .as_ref()
-            .filter(|_| self.line.terms.ipc_forced)
+            .filter(|_| self.connection.terms.ipc_forced)
         {
             bail!(
                 Unsupported,

@@ -2,7 +2,7 @@
 
 use super::socket::{MAX_HANDLES, calls, connect_to, receive_with_rights, socket};
 use super::socket_path::SocketPath;
-use super::{Exposed, Handle, Peer, Source, failure, own_uid};
+use super::{Handle, Peer, Source, failure, own_uid};
 use crate::error::{Result, bail, error};
 use crate::os::{Received, names};
 use nix::errno::Errno;
@@ -179,9 +179,5 @@ impl Link {
 
     pub(crate) fn source(&self) -> Source<'_> {
         Source(self.socket.as_fd())
-    }
-
-    pub(crate) fn expose(&self) -> Exposed<'_> {
-        self.socket.expose()
     }
 }

@@ -28,6 +28,7 @@ pub(super) mod store;
 mod link;
 mod sweep;
 
+mod readiness;
 mod segment;
 
 pub(crate) use fork::{ForkMark, Origin, UserHold, process_token};
@@ -38,6 +39,7 @@ pub(crate) use memory::{available_memory, shm_has_room};
 pub(crate) use name_lock::NameLock;
 pub(crate) use page::page_size;
 pub(crate) use process::{Peer, spawn_quiet};
+pub(crate) use readiness::Readiness;
 pub(crate) use segment::Segment;
 pub(crate) use sweep::sweep;
 pub(crate) use wake::{Bell, BellSet, Source, wait_any};

@@ -124,12 +124,16 @@ impl BellSet {
     }
 
     pub(crate) fn add(&self, bell: &Bell) -> Result<()> {
-        queue::change(&self.queue, bell, true).map_err(|errno| failure("watch a lane", errno))
+        self.add_source(bell.source())
+    }
+
+    pub(super) fn add_source(&self, source: Source<'_>) -> Result<()> {
+        queue::change(&self.queue, source, true).map_err(|errno| failure("watch a lane", errno))
     }
 
     /// Closing the bell would not do this, since the peer has it open too.
     pub(crate) fn remove(&self, bell: &Bell) {
-        let _ = queue::change(&self.queue, bell, false);
+        let _ = queue::change(&self.queue, bell.source(), false);
     }
 
     /// Sleeps until a bell has rung since the last wait.
@@ -158,14 +162,14 @@ mod queue {
         Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).map(|epoll| epoll.0)
     }
 
-    pub(super) fn change(queue: &Handle, bell: &Bell, add: bool) -> nix::Result<()> {
+    pub(super) fn change(queue: &Handle, source: Source<'_>, add: bool) -> nix::Result<()> {
         // Edge-triggered, so that a wake-up needs no read to clear it.
         let events = (libc::EPOLLIN | libc::EPOLLET) as u32;
         let mut event = libc::epoll_event { events, u64: 0 };
         let action = [libc::EPOLL_CTL_DEL, libc::EPOLL_CTL_ADD][usize::from(add)];
-        let (queue, bell) = (queue.as_fd().as_raw_fd(), bell.source().0.as_raw_fd());
+        let (queue, source) = (queue.as_fd().as_raw_fd(), source.0.as_raw_fd());
         // SAFETY: both descriptors are open, and the event outlives the call.
-        Errno::result(unsafe { libc::epoll_ctl(queue, action, bell, &raw mut event) }).map(drop)
+        Errno::result(unsafe { libc::epoll_ctl(queue, action, source, &raw mut event) }).map(drop)
     }
 
     pub(super) fn wait(queue: &Handle, timeout: Option<Duration>) -> nix::Result<usize> {
@@ -191,10 +195,10 @@ mod queue {
         unsafe { Errno::result(libc::kqueue()).map(|fd| OwnedFd::from_raw_fd(fd)) }
     }
 
-    pub(super) fn change(queue: &Handle, bell: &Bell, add: bool) -> nix::Result<()> {
+    pub(super) fn change(queue: &Handle, source: Source<'_>, add: bool) -> nix::Result<()> {
         // SAFETY: all zeros is a valid event.
         let mut event: libc::kevent = unsafe { std::mem::zeroed() };
-        event.ident = bell.source().0.as_raw_fd() as _;
+        event.ident = source.0.as_raw_fd() as _;
         event.filter = libc::EVFILT_READ;
         event.flags = [libc::EV_DELETE, libc::EV_ADD][usize::from(add)];
         let queue = queue.as_fd().as_raw_fd();

@@ -225,7 +225,14 @@ impl Link {
         self.readable.source()
     }
 
-    pub(crate) fn expose(&self) -> Exposed<'_> {
+    /// Signals the link's event until the next [`receive`](Self::receive).
+    pub(super) fn make_readable(&self) {
+        // A read that is under way must not share its event with another cause.
+        lock(&self.state).pipe.iter_mut().for_each(Pipe::end_watch);
+        self.readable.ring();
+    }
+
+    pub(super) fn expose(&self) -> Exposed<'_> {
         self.readable.handle().expose()
     }
 }

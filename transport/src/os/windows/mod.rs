@@ -7,6 +7,7 @@ mod listener;
 mod mapping;
 mod pipe;
 pub mod process;
+mod readiness;
 mod segment;
 pub(super) mod store;
 mod user;
@@ -18,6 +19,7 @@ pub(crate) use link::Link;
 pub(crate) use listener::Listener;
 pub(crate) use mapping::{Mapping, available_memory, page_size};
 pub(crate) use process::{Peer, spawn_quiet};
+pub(crate) use readiness::Readiness;
 pub(crate) use segment::{NameLock, Segment, shm_has_room, sweep};
 pub(crate) use wake::{Bell, BellSet, Source, wait_any};
 

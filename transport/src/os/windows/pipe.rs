@@ -197,7 +197,7 @@ impl Pipe {
         false
     }
 
-    fn end_watch(&mut self) {
+    pub(super) fn end_watch(&mut self) {
         if let Some(watch) = self.watch.take() {
             let _ = self.settle(&watch.record);
         }
