@@ -7,11 +7,12 @@ use std::{env, fmt, iter};
 use pinlane::{Backing, Device, Error, ReceiverOptions, Result};
 
 use crate::dataset::{DatasetResult, Source};
-use crate::engine::{Dispatch, Plan};
 use crate::error::ensure;
-use crate::feed::{Crew, Inline, Launcher, OnWorkerDeath, Supervision};
+use crate::feed::{Inline, Launcher, Parallel};
 use crate::loader::{Loader, Recipe};
 use crate::sampling::{Batching, Sampler, Sampling, Shard, Weights};
+use crate::schedule::{Dispatch, Plan};
+use crate::supervisor::{OnWorkerDeath, Policy};
 use crate::worker::{check_may_start_workers, guard};
 
 /// The options of a [`Loader`]. It starts with [`processes`](Self::processes),
@@ -26,7 +27,7 @@ pub struct LoaderBuilder {
     in_order: bool,
     prefetch: usize,
     timeout: Option<Duration>,
-    supervision: Supervision,
+    policy: Policy,
     /// `None` until an option asks for something that only a channel can do.
     receiver: Option<ReceiverOptions>,
 }
@@ -46,10 +47,7 @@ impl Loader {
             in_order: true,
             prefetch: 2,
             timeout: None,
-            supervision: Supervision {
-                on_death: OnWorkerDeath::Raise,
-                max_tries: 3,
-            },
+            policy: Policy::default(),
             receiver: None,
         }
     }
@@ -134,14 +132,14 @@ impl LoaderBuilder {
 
     /// Whether a worker's death is an error, which is the default, or is made good.
     pub fn on_worker_death(mut self, action: OnWorkerDeath) -> Self {
-        self.supervision.on_death = action;
+        self.policy.on_death = action;
         self
     }
 
     /// How many workers one batch may kill before [`OnWorkerDeath::Respawn`] gives up. The default
     /// is 3.
     pub fn max_tries(mut self, tries: u32) -> Self {
-        self.supervision.max_tries = tries;
+        self.policy.max_tries = tries;
         self
     }
 
@@ -216,7 +214,7 @@ impl LoaderBuilder {
     }
 
     /// Like [`threads`](Self::threads), but each thread builds its own dataset, and may fail to.
-    #[doc(hidden)]
+    /// The dataset need not be `Clone`.
     pub fn threads_with<Kind: 'static, D: Source<Kind> + Send + 'static>(
         self,
         workers: usize,
@@ -252,17 +250,17 @@ impl LoaderBuilder {
             dispatch: Dispatch::Rotation,
             in_order: self.in_order,
         };
-        let (options, supervision) = (self.receiver.take().unwrap_or_default(), self.supervision);
+        let (options, policy) = (self.receiver.take().unwrap_or_default(), self.policy);
         let recipe = self.recipe(workers)?;
-        let crew = Crew::start(launcher, options, plan, supervision)?;
-        Loader::start(Box::new(crew), recipe)
+        let feed = Parallel::start(launcher, options, plan, policy)?;
+        Loader::start(Box::new(feed), recipe)
     }
 
     fn recipe(self, workers: usize) -> Result<Recipe> {
         for (name, is_zero) in [
             ("batch_size", self.batching.batch_size == 0),
             ("prefetch", self.prefetch == 0),
-            ("max_tries", self.supervision.max_tries == 0),
+            ("max_tries", self.policy.max_tries == 0),
         ] {
             ensure!(!is_zero, InvalidInput, "{name} must be at least 1, not 0");
         }

@@ -31,15 +31,17 @@
 
 mod builder;
 mod dataset;
-#[doc(hidden)]
-pub mod engine;
+mod engine;
 mod error;
 mod feed;
+#[doc(hidden)]
+pub mod internal;
 mod loader;
 mod rng;
 mod sampling;
 mod schedule;
 mod state;
+mod supervisor;
 mod worker;
 
 pub use builder::LoaderBuilder;
@@ -47,11 +49,11 @@ pub use dataset::{
     Cached, Collate, Context, Dataset, DatasetResult, FileDataset, FileField, Source, StreamDataset,
 };
 pub use engine::{Bottleneck, Stats};
-pub use feed::OnWorkerDeath;
 pub use loader::{Epoch, Loader};
 #[doc(no_inline)]
 pub use pinlane::{self, Batch, BatchMut, Error, ErrorKind, Result};
 pub use rng::Rng;
 pub use sampling::{Sampler, Shard};
 pub use state::State;
+pub use supervisor::OnWorkerDeath;
 pub use worker::{is_worker, serve, serve_with};

@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use pinlane::{Batch, ErrorKind, Interrupter, Result, Stream, Wait};
 
-use crate::engine::{Dispatch, Position, Stats, WorkerPosition};
+use crate::engine::{Meter, Stats};
 use crate::error::{ensure, fault};
 use crate::feed::{Fed, Feed};
 use crate::sampling::{Batching, Sampling, Sequence};
+use crate::schedule::{Dispatch, Position};
 use crate::state::State;
 use crate::worker::{Description, INTRODUCTION, Setup, encode_indices};
 
@@ -45,6 +46,7 @@ pub struct Loader {
     epoch: u64,
     phase: Phase,
     order: Vec<u8>,
+    meter: Meter,
 }
 
 /// Waits until every worker has built its dataset, and checks that they have the same.
@@ -83,7 +85,7 @@ impl Loader {
         feed.settle(dataset, dispatch);
         tracing::debug!(%dataset, workers = recipe.workers, "loader started");
         Ok(Self {
-            phase: Phase::Ahead(epoch_start(dataset, feed.position())),
+            phase: Phase::Ahead(epoch_start(dataset, feed.schedule().position().clone())),
             feed,
             setup: Setup {
                 dataset,
@@ -96,6 +98,7 @@ impl Loader {
             timeout: recipe.timeout,
             epoch: 0,
             order: Vec::new(),
+            meter: Meter::default(),
         })
     }
 
@@ -128,11 +131,22 @@ impl Loader {
     pub fn next_batch_within(&mut self, wait: impl Into<Wait>) -> Result<Option<Batch>> {
         let wait = wait.into();
         self.begin()?;
+        let entered = self.meter.enter();
+        let next = self.take(wait);
+        self.meter.leave(entered, matches!(next, Ok(Some(_))));
+        next
+    }
+
+    fn take(&mut self, wait: Wait) -> Result<Option<Batch>> {
         loop {
             self.submit_orders();
+            if !self.feed.is_ready() {
+                self.meter.note_wait();
+            }
             match self.feed.next(wait)? {
                 Fed::Batch(batch) => {
                     self.submit_orders();
+                    self.meter.count(batch.route(), batch.byte_len());
                     return Ok(Some(batch));
                 }
                 Fed::Ended => {}
@@ -163,6 +177,7 @@ impl Loader {
         });
         match begun {
             Ok(sequence) => {
+                self.meter.pause();
                 self.phase = Phase::Running {
                     sequence,
                     sampler_state,
@@ -182,7 +197,7 @@ impl Loader {
             return;
         };
         let batching = &self.setup.batching;
-        while let Some(number) = self.feed.wanted() {
+        while let Some(number) = self.feed.schedule().wanted(0) {
             if let Some(sequence) = sequence {
                 if number >= batching.batches(sequence.count) {
                     return;
@@ -196,7 +211,7 @@ impl Loader {
     fn position(&self) -> Position {
         match &self.phase {
             Phase::Ahead(position) => position.clone(),
-            Phase::Running { .. } => self.feed.position(),
+            Phase::Running { .. } => self.feed.schedule().position().clone(),
         }
     }
 
@@ -268,13 +283,17 @@ impl Loader {
 
     /// Counters, among them whether the workers or the consumer set the pace.
     pub fn stats(&self) -> Stats {
-        self.feed.stats()
+        let mut stats = self.meter.stats.clone();
+        if let Some(engine) = self.feed.engine() {
+            (stats.respawns, stats.transport) = (engine.respawns(), engine.receiver().stats());
+        }
+        stats
     }
 
     /// Why batches take the route that they do.
     pub fn route_reason(&self) -> String {
-        match self.feed.receiver() {
-            Some(receiver) => receiver.route_reason(),
+        match self.feed.engine() {
+            Some(engine) => engine.receiver().route_reason(),
             None => "there are no workers, so batches are made in place".into(),
         }
     }
@@ -282,35 +301,30 @@ impl Loader {
     /// A handle with which another thread can end a wait. `None` if the loader never waits,
     /// because it makes its batches on the calling thread.
     pub fn interrupter(&self) -> Option<Interrupter> {
-        self.feed.receiver().map(|receiver| receiver.interrupter())
+        Some(self.feed.engine()?.receiver().interrupter())
     }
 
     /// Names the stream that will use device batches; see [`pinlane::Receiver::set_stream`].
     pub fn set_stream(&mut self, stream: Stream) {
-        if let Some(receiver) = self.feed.receiver_mut() {
-            receiver.set_stream(stream);
+        if let Some(engine) = self.feed.engine_mut() {
+            engine.receiver_mut().set_stream(stream);
         }
     }
 
     /// Names the only stream that touches batches; see [`pinlane::Receiver::set_fence_stream`].
     pub fn set_fence_stream(&mut self, stream: Option<Stream>) {
-        if let Some(receiver) = self.feed.receiver_mut() {
-            receiver.set_fence_stream(stream);
+        if let Some(engine) = self.feed.engine_mut() {
+            engine.receiver_mut().set_fence_stream(stream);
         }
     }
 }
 
 /// The start of a new epoch after `position`. Only an indexed dataset's state outlasts an epoch.
 fn epoch_start(dataset: Description, position: Position) -> Position {
-    let mut start = Position::default();
-    if dataset.is_stateful && !dataset.is_stream() {
-        let keep_state = |worker: WorkerPosition| WorkerPosition {
-            state: worker.state,
-            ..WorkerPosition::default()
-        };
-        start.workers = position.workers.into_iter().map(keep_state).collect();
+    match dataset.is_stateful && !dataset.is_stream() {
+        true => position.carried_over(),
+        false => Position::default(),
     }
-    start
 }
 
 fn check_inside(position: &Position, batches: Option<u64>) -> Result<()> {

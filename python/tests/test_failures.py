@@ -277,7 +277,7 @@ def test_seeding_by_batch_depends_on_neither_workers_nor_deaths(tmp_path):
 @on_linux
 def test_a_batch_that_keeps_killing_raises_and_names_its_indices(tmp_path):
     loader = respawning(Made(30, Killer(tmp_path, 7, always=True)))
-    with pytest.raises(RuntimeError, match=r"indices \[6, 7, 8\].*3 times"):
+    with pytest.raises(RuntimeError, match=r"indices \[6, 7, 8\].*3 tries"):
         list(loader)
     assert loader.stats()["respawns"] == 2
 
@@ -297,6 +297,7 @@ def test_a_stream_with_state_survives_deaths_in_any_epoch(tmp_path):
 @on_linux
 def test_a_stream_without_state_is_not_replayed():
     batches = iter(respawning(Shards(99, 99)))
+    next(batches)
     batches._workers[0].kill()
     with pytest.raises(RuntimeError, match=r"cannot be replayed.*state_dict"):
         list(batches)

@@ -231,7 +231,7 @@ def test_a_stream_may_have_no_state_before_its_first_batch():
     assert list(DataLoader(Late(), None, stateful=True)) == [7]
 
 
-def test_a_sampler_that_does_not_repeat_itself_is_reported():
+def test_a_sampler_that_does_not_repeat_itself_is_refused():
     class Buckets:
         def __iter__(self):
             for start in range(0, 24, 8):
@@ -242,7 +242,7 @@ def test_a_sampler_that_does_not_repeat_itself_is_reported():
     for _ in itertools.islice(loader, 6):
         random.random()
     loader.load_state_dict(loader.state_dict())
-    with pytest.warns(UserWarning, match="did not repeat the indices"):
+    with pytest.raises(ValueError, match="did not repeat the indices"):
         iter(loader)
 
 
@@ -316,16 +316,15 @@ def test_a_stream_with_state_resumes(make, workers):
 
 
 @pytest.mark.parametrize("workers", [0, 2])
-def test_a_stream_without_state_is_read_again_with_a_warning(workers):
+def test_a_stream_without_state_is_read_again(workers):
     class Stream(data.IterableDataset):
         def __iter__(self):
             return map(augmented, range(5))
 
-    with pytest.warns(UserWarning, match="no state_dict"):
-        assert_resumes_everywhere(
-            lambda: DataLoader(Stream(), 2, num_workers=workers, seeding="batch", stateful=True),
-            every=2,
-        )
+    assert_resumes_everywhere(
+        lambda: DataLoader(Stream(), 2, num_workers=workers, seeding="batch", stateful=True),
+        every=2,
+    )
 
 
 @pytest.mark.parametrize("workers", [0, 2])
@@ -439,8 +438,8 @@ def test_other_ranks_resume_only_at_the_ends_of_an_epoch(world_size, workers):
 
 
 def test_an_unknown_version_is_refused():
-    with pytest.raises(ValueError, match="version 2"):
-        shuffled().load_state_dict(shuffled().state_dict() | {"version": 2})
+    with pytest.raises(ValueError, match="version 3"):
+        shuffled().load_state_dict(shuffled().state_dict() | {"version": 3})
 
 
 def test_a_stream_does_not_resume_with_other_workers():

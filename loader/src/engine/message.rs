@@ -22,9 +22,10 @@ pub(super) enum Message<'a> {
         number: u64,
         order: &'a [u8],
     },
-    /// Earlier orders are stale.
-    Cancel,
-    Stop,
+    /// Leave. The process will be given this long to exit once it has closed its lane.
+    Stop {
+        exit_millis: u64,
+    },
 }
 
 impl<'a> Message<'a> {
@@ -48,8 +49,7 @@ impl<'a> Message<'a> {
                 &[setup, state.unwrap_or_default()],
             ),
             Self::Order { number, order } => put(2, &[number], &[order]),
-            Self::Cancel => put(3, &[], &[]),
-            Self::Stop => put(4, &[], &[]),
+            Self::Stop { exit_millis } => put(3, &[exit_millis], &[]),
         }
     }
 
@@ -83,8 +83,9 @@ impl<'a> Message<'a> {
                 number: word()?,
                 order: rest,
             },
-            3 => Self::Cancel,
-            4 => Self::Stop,
+            3 => Self::Stop {
+                exit_millis: word()?,
+            },
             _ => return None,
         })
     }
@@ -126,7 +127,7 @@ impl Ticket {
 /// Where a worker finds its loader and who it is there: `worker.serial@channel`.
 pub(super) struct Address<'a> {
     pub worker: usize,
-    /// What the worker's lane is called. The serial number tells a replacement from its forerunner.
+    /// What the worker's lane is called. The serial number tells a replacement from its predecessor.
     pub label: &'a str,
     pub channel: &'a str,
 }
@@ -173,7 +174,7 @@ mod tests {
         let states = [None, Some(&b""[..]), Some(b"state")];
         let mut bytes = Vec::new();
         for message in
-            (states.map(epoch).into_iter()).chain([order, Message::Cancel, Message::Stop])
+            (states.map(epoch).into_iter()).chain([order, Message::Stop { exit_millis: 7 }])
         {
             message.encode(&mut bytes);
             assert_eq!(Message::decode(&bytes).unwrap(), message);

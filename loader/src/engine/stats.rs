@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::{Duration, Instant};
 
-use pinlane::{Batch, Route};
+use pinlane::Route;
 
 /// A loader's counters since it started.
 #[derive(Clone, Debug, Default)]
@@ -66,7 +66,8 @@ impl fmt::Display for Bottleneck {
 
 /// Keeps the [`Stats`], however many calls one wait is cut into.
 #[derive(Default)]
-pub(crate) struct Meter {
+pub struct Meter {
+    /// The counters, apart from `respawns` and `transport`.
     pub stats: Stats,
     /// When the consumer took the batch that it is working on.
     taken: Option<Instant>,
@@ -76,33 +77,38 @@ pub(crate) struct Meter {
 
 impl Meter {
     /// The consumer asks for a batch. Returns the time to give to [`leave`](Self::leave).
-    pub fn enter(&mut self, is_ready: bool) -> Instant {
+    pub fn enter(&mut self) -> Instant {
         let now = Instant::now();
         if let Some(taken) = self.taken.take() {
             self.stats.busy += now - taken;
         }
-        if !is_ready && !self.is_late {
-            self.is_late = true;
-            self.stats.waits += 1;
-        }
         now
     }
 
+    /// The batch that is being asked for is not ready.
+    pub fn note_wait(&mut self) {
+        self.stats.waits += u64::from(!std::mem::replace(&mut self.is_late, true));
+    }
+
     /// The call returns, with or without a batch.
-    pub fn leave(&mut self, entered: Instant, batch: Option<&Batch>) {
+    pub fn leave(&mut self, entered: Instant, has_batch: bool) {
         let now = Instant::now();
         if self.is_late {
             self.stats.wait += now - entered;
         }
-        let Some(batch) = batch else { return };
-        self.taken = Some(now);
-        self.is_late = false;
-        self.stats.batches += 1;
-        self.stats.bytes += batch.byte_len() as u64;
+        if has_batch {
+            (self.taken, self.is_late) = (Some(now), false);
+            self.stats.batches += 1;
+        }
+    }
+
+    /// Counts how a delivered batch travelled.
+    pub fn count(&mut self, route: Route, bytes: usize) {
+        self.stats.bytes += bytes as u64;
         let routes = &mut self.stats.routes;
-        match routes.iter_mut().find(|entry| entry.0 == batch.route()) {
+        match routes.iter_mut().find(|entry| entry.0 == route) {
             Some(entry) => entry.1 += 1,
-            None => routes.push((batch.route(), 1)),
+            None => routes.push((route, 1)),
         }
     }
 

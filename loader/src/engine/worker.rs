@@ -2,13 +2,14 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use pinlane::{ErrorKind, Result, Sender, SenderOptions, TensorMut, Value, Wait};
 
 use super::message::{Address, Answer, Message, Ticket};
 use super::watchdog;
 use crate::error::fault;
+use crate::supervisor::EXIT_TIME;
 
 /// What a worker should do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,7 +20,7 @@ pub enum Work<'a> {
         epoch: u64,
         /// What the consumer gave to `begin_epoch`.
         setup: &'a [u8],
-        /// How many replies this worker's forerunners have delivered in the epoch.
+        /// How many replies this worker's predecessors have delivered in the epoch.
         batches: u64,
         /// The state that came with the last of them.
         state: Option<&'a [u8]>,
@@ -48,8 +49,8 @@ pub struct Worker {
     number: Option<u64>,
     has_ended: bool,
     is_stopped: bool,
-    /// Tells the watchdog that the lane's end is not the consumer's going.
-    is_leaving: Arc<AtomicBool>,
+    /// How long the watchdog lets this process live after its lane has ended; 0 until it leaves.
+    exit_millis: Arc<AtomicU64>,
 }
 
 impl Worker {
@@ -67,7 +68,7 @@ impl Worker {
             number: None,
             has_ended: false,
             is_stopped: false,
-            is_leaving: Arc::default(),
+            exit_millis: Arc::default(),
         })
     }
 
@@ -78,7 +79,7 @@ impl Worker {
 
     /// Starts a thread that ends this process within a second of the consumer's going.
     pub fn start_watchdog(&self) -> Result<()> {
-        watchdog::start(&self.sender, Arc::clone(&self.is_leaving))
+        watchdog::start(&self.sender, Arc::clone(&self.exit_millis))
     }
 
     /// The lane, for reserving tensors.
@@ -119,7 +120,7 @@ impl Worker {
                 self.number = Some(number);
                 Work::Order { number, order }
             }
-            Message::Cancel | Message::Stop => Work::Stop,
+            Message::Stop { .. } => Work::Stop,
         })
     }
 
@@ -141,10 +142,9 @@ impl Worker {
                     self.inbox.clear();
                     self.inbox.push_back(message);
                 }
-                Message::Cancel => self.inbox.clear(),
-                Message::Stop => {
+                Message::Stop { exit_millis } => {
                     self.is_stopped = true;
-                    self.is_leaving.store(true, Ordering::SeqCst);
+                    self.exit_millis.store(exit_millis, Ordering::SeqCst);
                 }
             }
         }
@@ -189,7 +189,8 @@ impl Worker {
 impl Drop for Worker {
     fn drop(&mut self) {
         if !self.is_stopped {
-            self.is_leaving.store(true, Ordering::SeqCst);
+            self.exit_millis
+                .store(EXIT_TIME.as_millis() as u64, Ordering::SeqCst);
         }
     }
 }

@@ -9,16 +9,6 @@ use crate::worker::{Description, decode_indices};
 /// Enough to find a bad sample in any usual batch.
 const MAX_LISTED: usize = 1024;
 
-/// A worker by number and process id.
-pub(super) struct Who(pub usize, pub Option<u32>);
-
-impl fmt::Display for Who {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "worker {}", self.0)?;
-        self.1.map_or(Ok(()), |pid| write!(f, " (pid {pid})"))
-    }
-}
-
 /// What a worker is doing when it has this order.
 pub(super) struct Doing<'a> {
     /// `None` until the workers have described it.

@@ -1,4 +1,4 @@
-//! Seeded property tests: the schedule against simulated workers that finish and die at random.
+//! Seeded property tests: the schedule against simulated workers that finish at random.
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -48,25 +48,25 @@ impl World {
             Load::Indexed(count) => count,
             Load::Streams(_) => u64::MAX,
         };
-        while self.schedule.has_room() && self.schedule.next_number() < count {
-            let order = self.schedule.next_number().to_le_bytes();
-            self.schedule.submit(&order, |worker| self.ready[worker]);
+        while let Some(number) = self.schedule.wanted(0).filter(|&it| it < count) {
+            self.schedule
+                .submit(&number.to_le_bytes(), |worker| self.ready[worker]);
         }
-        let plan = self.schedule.plan();
-        assert!(self.schedule.outstanding() <= plan.prefetch * plan.workers);
+        let plan = self.schedule.plan;
+        assert!(self.schedule.outstanding <= plan.prefetch * plan.workers);
     }
 
     fn take(&mut self, worker: usize) -> Option<Delivery> {
         let order = &self.schedule.orders(worker)[0];
         assert_eq!(order.bytes, order.number.to_le_bytes());
-        let (number, made) = (order.number, self.schedule.worker_position(worker).batches);
+        let (number, made) = (order.number, self.schedule.position.workers[worker].batches);
         if matches!(&self.load, Load::Streams(lengths) if lengths[worker] == made) {
             self.ready[worker] = 0;
-            self.schedule.end(worker, None);
+            self.schedule.take(worker, None, None);
             return None;
         }
         self.ready[worker] -= 1;
-        self.schedule.deliver(worker, self.bytes, None);
+        self.schedule.take(worker, Some(self.bytes), None);
         Some((worker, made, number))
     }
 
@@ -81,8 +81,7 @@ impl World {
             };
             let (ready, queued) = (self.ready[worker], self.schedule.orders(worker).len());
             match self.rng.below(16) {
-                0 if ready == 0 => drop(self.schedule.note_death(worker)),
-                1..8 if ready < queued => self.ready[worker] += 1,
+                0..8 if ready < queued => self.ready[worker] += 1,
                 8.. if ready > 0 && may_deliver => {
                     if let Some(delivery) = self.take(worker) {
                         return Some(delivery);
@@ -125,7 +124,7 @@ proptest! {
     ) {
         let mut world = World::new(first, Load::Indexed(count), Position::default(), seed);
         let before = world.run(stop);
-        let from = Position { workers: Vec::new(), ..world.schedule.position() };
+        let from = Position { workers: Vec::new(), ..world.schedule.position.clone() };
         let after = World::new(second, Load::Indexed(count), from, !seed).run(usize::MAX);
 
         for (plan, part) in [(first, &before), (second, &after)] {
@@ -155,7 +154,7 @@ proptest! {
         let load = Load::Streams(lengths.clone());
         let mut world = World::new(plan, load.clone(), Position::default(), seed);
         let mut all = world.run(stop);
-        all.extend(World::new(plan, load, world.schedule.position(), !seed).run(usize::MAX));
+        all.extend(World::new(plan, load, world.schedule.position.clone(), !seed).run(usize::MAX));
 
         let expected: Vec<(usize, u64)> = (0..8)
             .flat_map(|round| (0..lengths.len()).map(move |worker| (worker, round)))
@@ -184,29 +183,18 @@ proptest! {
 #[test]
 fn a_fast_worker_gets_more_than_its_share() {
     let mut schedule = Schedule::new(plan(2, 2, Dispatch::Free, true));
+    schedule.begin(Position::default()).unwrap();
     for _ in 0..100 {
-        while schedule.has_room() {
+        while schedule.wanted(0).is_some() {
             // Worker 1 finishes at once, and worker 0 only when it is waited for.
             schedule.submit(&[], |worker| worker * usize::MAX);
         }
         let Awaited::Worker(worker) = schedule.awaited() else {
             panic!("orders are outstanding");
         };
-        schedule.deliver(worker, 1024, None);
+        schedule.take(worker, Some(1024), None);
     }
-    assert!(schedule.worker_position(1).batches >= 75);
-}
-
-#[test]
-fn deaths_are_counted_until_the_worker_delivers_or_an_epoch_begins() {
-    let mut schedule = Schedule::new(plan(1, 2, Dispatch::Free, true));
-    schedule.submit(b"poison", |_| 0);
-    assert_eq!([schedule.note_death(0), schedule.note_death(0)], [1, 2]);
-    assert_eq!(schedule.orders(0)[0].bytes, b"poison");
-    schedule.deliver(0, 0, None);
-    assert_eq!(schedule.note_death(0), 1);
-    schedule.begin(Position::default()).unwrap();
-    assert_eq!(schedule.note_death(0), 1);
+    assert!(schedule.position.workers[1].batches >= 75);
 }
 
 #[test]
@@ -226,6 +214,6 @@ fn an_impossible_position_is_refused() {
         at(3, &[], 3),
     ] {
         assert!(schedule.begin(wrong).is_err());
-        assert_eq!(schedule.position(), at(3, &[5, 9], 2));
+        assert_eq!(schedule.position, at(3, &[5, 9], 2));
     }
 }

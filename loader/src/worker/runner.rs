@@ -11,6 +11,9 @@ use crate::dataset::{Context, DatasetResult, Source};
 use crate::error::{ensure, fault};
 use crate::rng::{Purpose, Rng};
 
+/// How many batches of a stream may fail in a row before the rest of it is given up.
+const MAX_FAILURES: u32 = 100;
+
 /// What the next order will be answered with.
 enum Phase {
     Introduction,
@@ -36,8 +39,10 @@ pub(crate) struct Runner<D, Kind> {
     worker: usize,
     phase: Phase,
     epoch: u64,
-    /// Orders of this epoch that this worker and its forerunners have answered.
+    /// Orders of this epoch that this worker and its predecessors have answered.
     answered: u64,
+    /// How many of the latest of them failed.
+    failures: u32,
     number: u64,
     indices: Vec<usize>,
     kind: PhantomData<fn() -> Kind>,
@@ -51,6 +56,7 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
             phase: Phase::Introduction,
             epoch: 0,
             answered: 0,
+            failures: 0,
             number: 0,
             indices: Vec::new(),
             kind: PhantomData,
@@ -59,7 +65,7 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
 
     /// Gets ready for an epoch. A failure is kept for its orders.
     pub fn begin(&mut self, epoch: u64, setup: &[u8], answered: u64, state: Option<&[u8]>) {
-        (self.epoch, self.answered) = (epoch, answered);
+        (self.epoch, self.answered, self.failures) = (epoch, answered, 0);
         self.phase = match Setup::decode(setup) {
             _ if setup == INTRODUCTION => Phase::Introduction,
             Ok(setup) => match self.start(&setup, state) {
@@ -155,7 +161,29 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
                 Err(error) => is_filled = is_filled.and(Err(error)),
             }
         }
+        let is_filled = self.unless_hopeless(is_filled);
         Outcome { is_filled, state }
+    }
+
+    /// Ends a stream that only fails, on which a loop that skips errors would spin for ever.
+    fn unless_hopeless(&mut self, is_filled: Result<bool>) -> Result<bool> {
+        let is_stream = matches!(&self.phase, Phase::Epoch(setup) if setup.dataset.is_stream());
+        self.failures = if is_stream && is_filled.is_err() {
+            self.failures + 1
+        } else {
+            0
+        };
+        match is_filled {
+            Err(error) if self.failures == MAX_FAILURES => {
+                self.phase = Phase::Over;
+                Err(fault!(
+                    InvalidData,
+                    "the stream has failed {MAX_FAILURES} times in a row, so the rest of this \
+                     worker's part is given up: {error}"
+                ))
+            }
+            is_filled => is_filled,
+        }
     }
 
     fn fill(&mut self, setup: &Setup, batch: &mut BatchMut<'_>) -> Result<bool> {

@@ -1,39 +1,45 @@
 """Opening an epoch with the very draws that torch makes, or taking up a saved one."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from torch.utils.data import IterDataPipe, dataloader
 
-from .._native import batch_seed
-from ._messages import Position, Setup
-from ._random import draw_seed
-from ._sampling import Draws, Sampling
+from .._native import Counters, Position, Progress, WorkerPosition, batch_seed
+from ._draws import Draws
+from ._messages import Setup
+from ._random import PrivateGlobals, draw_seed
+from ._recorded_draws import RecordedDraws
+from ._sampling import Sampling, rank
 
 
 @dataclass
 class Epoch:
+    """It never refers to the iterator, whose workers stop when the user lets go of it."""
+
     setup: Setup
     base_seed: int
     """For workers that start in this epoch."""
-    indices: Iterator[Any]
-    start: Position
+    draws: Draws | None
+    """`None` for a stream."""
+    progress: Progress
     num_workers: int
-    position: Callable[[], Position] = field(init=False)
-    """Never refers to the iterator, whose workers stop when the user lets go of it."""
-    finished: bool = False
+    local_state: Callable[[bool], bytes | None] | None = None
+    """The state of a dataset that is read in this process, given `without_latest`."""
 
-    def __post_init__(self) -> None:
-        self.freeze(self.start)
+    def position(self, without_latest: bool = False) -> Position:
+        at = self.progress.position(without_latest)
+        if self.local_state is None:
+            return at
+        reader = WorkerPosition(at.workers[0].batches, False, self.local_state(without_latest))
+        return Position(at.delivered, at.ahead, 0, [reader])
 
-    def follow(self, position: Callable[[], Position]) -> None:
-        self.position = position
-        if isinstance(self.indices, Draws):
-            self.indices.delivered = lambda: position().delivered
-
-    def freeze(self, position: Position) -> None:
-        self.follow(lambda: position)
+    def count(self) -> int:
+        """How many batches have been delivered. The end of a stream takes up numbers too."""
+        at = self.progress.position()
+        return at.delivered + len(at.ahead) if self.draws else sum(it.batches for it in at.workers)
 
 
 @dataclass
@@ -42,11 +48,18 @@ class Resumption:
 
     start: Position
     num_workers: int
-    sampler: dict[str, Any] | None
-    """`None` between two epochs."""
-    shared_seed: int | None
-    by_lightning: bool = False
-    """Whether Lightning's Trainer loaded it."""
+    is_mid_epoch: bool
+    sampler: dict[str, Any] | None = None
+    shared_seed: int | None = None
+    is_abandoned: bool = False
+    """Whether the framework that loaded it counts the saved epoch as over."""
+
+
+class WorkerMode(NamedTuple):
+    """torch's draws depend on both."""
+
+    is_persistent: bool
+    has_workers: bool
 
 
 def fresh_seed(base_seed: int, epoch: int, occasion: int) -> int:
@@ -65,40 +78,74 @@ class History:
         """Kept only by a stateful loader."""
         self.resumption: Resumption | None = None
         self.sampler_may_be_spent = False
-        self.habits: tuple[bool, bool] | None = None
-        """Whether the workers of a resumed run persisted, and whether it had any. torch's draws
-        depend on both, so later epochs follow that run, whatever this loader's own settings."""
+        self.private_globals = PrivateGlobals()
+        self.saved_mode: WorkerMode | None = None
+        """That of a resumed run. Later epochs follow it, whatever this loader's own settings."""
         self._stateful, self._seeds_batches = stateful, seeds_batches
 
-    def habits_of(self, loader: Any) -> tuple[bool, bool]:
-        return self.habits or (bool(loader.persistent_workers), bool(loader.num_workers > 0))
+    def mode_of(self, loader: Any) -> WorkerMode:
+        own = WorkerMode(bool(loader.persistent_workers), bool(loader.num_workers > 0))
+        return self.saved_mode or own
 
-    def open(self, loader: Any, is_new_iterator: bool, group: Any) -> Epoch:
-        """`group` is the process group in which a DataPipe's seed is shared."""
-        resumption = self.resumption
-        start = _fit(resumption, loader) if resumption else Position()
-        if resumption and resumption.sampler is not None:
-            indices: Any = Draws.resume(Sampling(loader), resumption.sampler, start.delivered)
-            self.sampler_may_be_spent = resumption.sampler["over"]
+    @contextmanager
+    def undone_on_error(self) -> Iterator[None]:
+        """An `iter()` that fails or is interrupted uses up neither an epoch nor a loaded state."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            vars(self).update(before)
+            raise
+
+    def open(
+        self,
+        loader: Any,
+        counters: Counters,
+        group: Any,
+        is_new_iterator: bool,
+        carried: Position | None = None,
+    ) -> Epoch:
+        """`group` shares a DataPipe's seed. `carried` is where persistent workers stand."""
+        resumption, sampling = self.resumption, Sampling(loader)
+        start = _fit(resumption, loader) if resumption else carried or Position()
+        draws: Draws | None = None
+        if resumption and resumption.is_mid_epoch:
             shared_seed = resumption.shared_seed
-            has_drawn = (
-                start.delivered or start.ahead or (self.next_epoch and self.habits_of(loader)[0])
-            )
-            if has_drawn and not _is_stream(loader):
-                self.base_seed = fresh_seed(self.base_seed, self.next_epoch, start.delivered)
+            if resumption.sampler is not None:
+                draws = self._resume_draws(loader, sampling, resumption.sampler, start)
         else:
-            indices, shared_seed = self._draw(loader, is_new_iterator, group)
-        setup = Setup(
-            self.next_epoch, self.first_seed if self._seeds_batches else None, shared_seed
+            with self.private_globals.in_use():
+                draws, shared_seed = self._draw(loader, sampling, is_new_iterator, group)
+        seed = self.first_seed if self._seeds_batches else None
+        size = getattr(sampling.index_sampler, "batch_size", 1) if loader._auto_collation else None
+        setup = Setup(self.next_epoch, seed, shared_seed, None if draws else size, rank())
+        progress = Progress(start, loader.num_workers, counters)
+        if isinstance(draws, RecordedDraws):
+            draws.settled = progress.settled
+        epoch = Epoch(setup, self.base_seed, draws, progress, loader.num_workers)
+        self.latest, self.next_epoch, self.resumption = (
+            epoch if self._stateful else None,
+            self.next_epoch + 1,
+            None,
         )
-        epoch = Epoch(setup, self.base_seed, indices, start, loader.num_workers)
-        self.next_epoch += 1
-        self.resumption = None
-        self.latest = epoch if self._stateful else None
         return epoch
 
-    def _draw(self, loader: Any, is_new_iterator: bool, group: Any) -> tuple[Any, int | None]:
-        persistent, has_workers = self.habits_of(loader)
+    def _resume_draws(
+        self, loader: Any, sampling: Sampling, saved: dict[str, Any], start: Position
+    ) -> Draws:
+        has_gaps = bool(start.ahead)
+        draws = RecordedDraws.resume(
+            sampling, self.private_globals, saved, start.delivered, has_gaps
+        )
+        self.sampler_may_be_spent = saved["over"]
+        if start.delivered or has_gaps or (self.next_epoch and self.mode_of(loader).is_persistent):
+            self.base_seed = fresh_seed(self.base_seed, self.next_epoch, start.delivered)
+        return draws
+
+    def _draw(
+        self, loader: Any, sampling: Sampling, is_new_iterator: bool, group: Any
+    ) -> tuple[Draws | None, int | None]:
+        mode = self.mode_of(loader)
 
         def shared_seed() -> int | None:
             share: Any = dataloader._share_dist_seed
@@ -106,49 +153,58 @@ class History:
                 share(loader.generator, group) if isinstance(loader.dataset, IterDataPipe) else None
             )
 
-        def open_sampler() -> Iterator[Any]:
+        def open_sampler() -> Draws | None:
             may_be_spent, self.sampler_may_be_spent = self.sampler_may_be_spent, False
+            if is_stream(loader):
+                return None
             if self._stateful:
-                return Draws(Sampling(loader), may_be_spent)
-            indices: Iterator[Any] = iter(loader._index_sampler)
-            return indices
+                return RecordedDraws(sampling, self.private_globals, may_be_spent).begin()
+            return Draws(sampling, self.private_globals).begin()
 
-        keeps_seed = persistent and self.first_seed is not None
-        if keeps_seed if self.habits else not is_new_iterator:
+        keeps_seed = mode.is_persistent and self.first_seed is not None
+        if keeps_seed if self.saved_mode else not is_new_iterator:
             # As in `_reset` of torch's persistent iterator.
             if is_new_iterator or self.resumption:
                 self.base_seed = fresh_seed(self.base_seed, self.next_epoch, 0)
             return open_sampler(), shared_seed()
         # As in its constructor. With workers it ends in a `_reset`, whose shared seed is unused.
-        seed = shared_seed()
-        indices = iter(loader._index_sampler) if has_workers else open_sampler()
+        seed, draws = shared_seed(), None
+        if mode.has_workers:
+            iter(loader._index_sampler)
+        else:
+            draws = open_sampler()
         self.base_seed = draw_seed(loader.generator)
         if self.first_seed is None:
             self.first_seed = self.base_seed
-        if has_workers:
-            indices = open_sampler()
+        if mode.has_workers:
+            draws = open_sampler()
             shared_seed()
-        return indices, seed
+        return draws, seed
 
 
-def _is_stream(loader: Any) -> bool:
+def is_stream(loader: Any) -> bool:
     return bool(loader._dataset_kind == dataloader._DatasetKind.Iterable)
 
 
-def check_workers(resumption: Resumption, is_stream: bool, num_workers: int) -> None:
-    if is_stream and resumption.sampler is not None and resumption.num_workers != num_workers:
+def check_workers(resumption: Resumption, is_iterable: bool, num_workers: int) -> None:
+    saved = resumption.num_workers
+    if is_iterable and resumption.is_mid_epoch and saved != num_workers:
         raise ValueError(
-            f"the state is of an iterable dataset read with num_workers={resumption.num_workers}, "
+            f"the state is of an iterable dataset read with num_workers={saved}, "
             f"and cannot be resumed mid-epoch with num_workers={num_workers}"
+        )
+    workers = resumption.start.workers
+    if any(it.state for it in workers) and len(workers) != max(num_workers, 1):
+        raise ValueError(
+            f"the state holds the dataset's own state for each of num_workers={saved}, which "
+            f"cannot be shared out among num_workers={num_workers}: resume with as many"
         )
 
 
 def _fit(resumption: Resumption, loader: Any) -> Position:
     """The saved position, for this many workers."""
-    check_workers(resumption, _is_stream(loader), loader.num_workers)
-    start, count = resumption.start, max(loader.num_workers, 1)
-    if len(start.workers) == count:
+    check_workers(resumption, is_stream(loader), loader.num_workers)
+    start = resumption.start
+    if len(start.workers) == max(loader.num_workers, 1):
         return start
-    states = [] if _is_stream(loader) else [state for _, _, state in start.workers]
-    workers = [(0, False, states[it % len(states)]) for it in range(count)] if states else []
-    return start._replace(next_worker=start.next_worker % count, workers=workers)
+    return Position(start.delivered, start.ahead, start.next_worker)

@@ -1,14 +1,15 @@
 """The DataLoader."""
 
 import dataclasses
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 from torch.utils.data import Dataset, Sampler, dataloader
 
-from .._channel import Backing
+from .._channel import Backing, checked_count
+from . import _lightning
 from ._iterator import EpochIterator
 from ._local import LocalIterator
 from ._parallel import ParallelIterator
@@ -17,15 +18,31 @@ from ._state import Checkpoints
 
 _T_co = TypeVar("_T_co", covariant=True)
 _STATE_METHODS = ("state_dict", "load_state_dict")
+_TORCH_HAS_IN_ORDER = "in_order" in inspect.signature(torch.utils.data.DataLoader).parameters
 
 
 def iterate(loader: Any, session: Session) -> EpochIterator:
     """A new iterator, over any object that torch's own iterators would accept."""
-    return (ParallelIterator if loader.num_workers else LocalIterator)(loader, session)
+    with session.history.undone_on_error():
+        return (ParallelIterator if loader.num_workers else LocalIterator)(loader, session)
 
 
 def _opened_on_demand(loader: Iterable[Any]) -> Iterator[Any]:
     yield from loader
+
+
+class _WithOptions(str):
+    """A `pin_memory_device` that carries a loader's own options to one that is rebuilt from it.
+
+    Lightning passes only torch's arguments to a subclass that takes the rest as `**kwargs`.
+    """
+
+    options: Options
+
+    def fill_in(self, given: Options) -> Options:
+        default = Options()
+        changes = {k: v for k, v in vars(given).items() if v != getattr(default, k)}
+        return dataclasses.replace(self.options, **changes)
 
 
 class DataLoader(torch.utils.data.DataLoader[_T_co]):
@@ -41,6 +58,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         seeding: `"worker"` seeds each worker as torch does. `"batch"` seeds `random`, NumPy and
             torch for each batch, so that results depend on neither workers, deaths nor resuming.
         stateful: gives the loader `state_dict()` and `load_state_dict()`.
+        snapshot_every_n_steps: torchdata's argument. It implies `stateful`, and the state is exact
+            after every batch whatever its value.
     """
 
     state_dict: Callable[[], dict[str, Any]]
@@ -73,8 +92,17 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         on_worker_death: OnWorkerDeath = "raise",
         seeding: Seeding = "worker",
         stateful: bool = False,
+        snapshot_every_n_steps: int | None = None,
     ) -> None:
+        if snapshot_every_n_steps:
+            checked_count("snapshot_every_n_steps", snapshot_every_n_steps)
+        stateful = stateful or snapshot_every_n_steps is not None
         options = Options(device, memory_limit, backing, on_worker_death, seeding, stateful)
+        if isinstance(pin_memory_device, _WithOptions):
+            options = pin_memory_device.fill_in(options)
+        if type(self) is not DataLoader and options != Options():
+            pin_memory_device = _WithOptions(pin_memory_device)
+            pin_memory_device.options = options
         super().__init__(
             dataset,
             batch_size=batch_size,
@@ -92,8 +120,9 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             prefetch_factor=prefetch_factor,
             persistent_workers=persistent_workers,
             pin_memory_device=pin_memory_device,
-            in_order=in_order,
+            **({"in_order": in_order} if _TORCH_HAS_IN_ORDER else {}),
         )
+        self.in_order = in_order
         # Frameworks rebuild a loader from the attributes named like its arguments. Only the
         # session's options count, so a subclass may use these names for itself.
         for field in dataclasses.fields(options):
@@ -114,15 +143,26 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
             for name in _STATE_METHODS:
                 self._offer(name, getattr(session.checkpoints, name))
 
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _STATE_METHODS:
+                raise AttributeError(f"this DataLoader has no {name}: make it with stateful=True")
+            # The second gives the first look-up's own error, such as a property's.
+            return getattr(super(), "__getattr__", super().__getattribute__)(name)
+
+    def __len__(self) -> int:
+        if "state_dict" in vars(self):
+            # Lightning asks before it loads a state, and may have been imported after this loader.
+            _lightning.attach()
+        return super().__len__()
+
     def __iter__(self) -> dataloader._BaseDataLoaderIter:
         resumption = self._pinlane.history.resumption
         batches = super().__iter__()
-        if resumption and resumption.by_lightning:
-            # Lightning counts to `len()` and never asks for an epoch's end. If it reads on from
-            # there, it has begun the next epoch, which the empty rest of this one would replace.
-            with suppress(TypeError, NotImplementedError):
-                if batches._num_yielded >= len(self):
-                    return _opened_on_demand(self)  # type: ignore[return-value]
+        if resumption and resumption.is_abandoned and resumption.is_mid_epoch:
+            # If Lightning reads on, it has begun the next epoch, and wants no more of this one.
+            return _opened_on_demand(self)  # type: ignore[return-value]
         return batches
 
     def _get_iterator(self) -> EpochIterator:
@@ -142,3 +182,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._adopt(Session(state["_pinlane"]))
+
+
+class StatefulDataLoader(DataLoader[_T_co]):
+    """`DataLoader(..., stateful=True)`, under the name and with the arguments of torchdata's."""
+
+    def __init__(self, dataset: Dataset[_T_co], *args: Any, **kwargs: Any) -> None:
+        super().__init__(dataset, *args, **{**kwargs, "stateful": True})

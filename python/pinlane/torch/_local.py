@@ -1,104 +1,132 @@
 """The iterator of a loader without workers."""
 
-import os
-from contextlib import nullcontext, suppress
-from time import perf_counter
+import pickle
 from typing import Any
 
-from torch.utils.data import IterDataPipe, MapDataPipe, default_collate, graph_settings
+from torch.utils.data import IterDataPipe, MapDataPipe, graph_settings
 
-from ._collate import may_collate_natively
-from ._fetcher import Fetcher
-from ._iterator import EpochIterator
-from ._loopback import DECLINED, Loopback
-from ._messages import Position
-from ._random import GLOBALS, preserved
+from .._native import Progress, Taken
+from . import _random
+from ._draws import ENDED
+from ._fetcher import STREAM_ENDED, Reader, Recipe, open_fetcher
+from ._interrupts import is_interrupt
+from ._iterator import EpochIterator, Prepared
+from ._messages import Setup
 from ._session import Session
 
 
 class _Reading:
-    """How far the dataset has been read."""
+    """The dataset of one epoch. It can go back to before a batch that was interrupted."""
 
-    def __init__(self, fetcher: Fetcher, start: Position) -> None:
-        self.fetcher, self.number, self.ahead = fetcher, start.delivered, set(start.ahead)
-        self.before: Position | None = None
-        """The position before a batch that is being made, for a signal handler that asks."""
+    def __init__(self, recipe: Recipe, setup: Setup, progress: Progress) -> None:
+        self._recipe, self._setup, self._progress = recipe, setup, progress
+        self._before: tuple[int, bytes | None] = (-1, None)
+        """The latest turn that has begun, and the dataset's state before it."""
+        self._callers_generators: dict[str, Any] | None = None
+        self._open(progress.position().workers[0].state)
 
-    def position(self) -> Position:
-        if self.before:
-            return self.before
-        workers = [(self.number, False, self.fetcher.state())]
-        return Position(self.number, sorted(self.ahead), 0, workers)
+    def _open(self, state: bytes | None) -> None:
+        batches = self._progress.position().workers[0].batches
+        reader = Reader(batches=batches, state=state, is_consumer=True)
+        self.fetcher = self.with_own_seeds(open_fetcher, self._recipe, self._setup, reader)
+
+    def with_own_seeds(self, function: Any, *args: Any) -> Any:
+        """With `seeding="batch"`, the caller's own draws must not depend on the loader's."""
+        if self._setup.batch_seed is None:
+            return function(*args)
+        # They are still there if an interrupt kept them from being restored.
+        states = self._callers_generators or _random.raw_states(_random.GLOBALS)
+        self._callers_generators = states
+        try:
+            return function(*args)
+        finally:
+            _random.restore(_random.GLOBALS, states)
+            self._callers_generators = None
+
+    def begin(self, turn: int) -> None:
+        """Call it before each try at a batch."""
+        began, state = self._before
+        if began != turn:
+            self._before = turn, (self._current_state() if self._recipe.is_stateful else None)
+        elif not self._recipe.is_stream:
+            if state:
+                self._open(state)
+        elif killer := getattr(self.fetcher, "killed_by", None):
+            has_read = self._progress.position().workers[0].batches
+            if not state or (not has_read and "replay" in pickle.loads(state)):
+                raise RuntimeError(
+                    f"{killer} landed inside the iterable dataset, which cannot go on from there, "
+                    "so the epoch is not complete. Call iter() for a new epoch. With workers, or "
+                    "with stateful=True and a dataset that has a state_dict, nothing is lost"
+                )
+            self._open(state)
+
+    def _current_state(self) -> bytes | None:
+        try:
+            return self.fetcher.state()
+        except Exception as error:
+            # A dataset may have no state before its first batch, and nobody has asked for one.
+            if is_interrupt(error):
+                raise
+            return None
+
+    def state(self, without_latest: bool) -> bytes | None:
+        progress, (turn, before) = self._progress, self._before
+        if turn == progress.turn - without_latest and not progress.is_finished:
+            return before
+        return self.fetcher.state() if progress.turn else self._current_state()
 
 
 class LocalIterator(EpochIterator):
-    _loopback: Loopback | None = None
-
     def __init__(self, loader: Any, session: Session) -> None:
         super().__init__(loader, session)
-        epoch = self._open_epoch(loader, is_new_iterator=True)
         if self._timeout != 0:
-            raise AssertionError("a DataLoader with num_workers=0 requires timeout == 0")
+            raise AssertionError(
+                f"timeout={self._timeout} needs workers: pass num_workers above 0, or timeout=0"
+            )
+        epoch = self._open_epoch(loader, is_new_iterator=True)
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             graph_settings.apply_sharding(self._dataset, self._world_size, self._rank)
-        self._seeds_batches = epoch.setup.batch_seed is not None
-        batches, _, state = epoch.start.workers[0] if epoch.start.workers else (0, False, None)
-        with preserved(GLOBALS) if self._seeds_batches else nullcontext():
-            fetcher = Fetcher(self._recipe, epoch.setup, (0, 1), batches, state)
-        self._reading = _Reading(fetcher, epoch.start)
-        epoch.follow(self._reading.position)
-        self._placement.settle(self._pin_memory)
-        if self._placement.device or self._placement.pins_arenas:
-            self._loopback = Loopback(self._pool, self._placement)
+        self._reading = _Reading(self._recipe, epoch.setup, epoch.progress)
+        self._taken: Taken | None = None
+        epoch.local_state = self._reading.state
+        self._placement.settle(self._pin_memory, has_workers=False)
 
-    def _next_batch(self) -> Any:
-        reading, started = self._reading, perf_counter()
-        if self._session.checkpoints:
-            reading.before = None
-            # A dataset may have no state before its first batch, and nobody has asked for one.
-            with suppress(Exception):
-                reading.before = reading.position()
+    def _take(self) -> Prepared:
+        progress, taken, reading = self._progress, self._taken, self._reading
+        if progress.is_finished:
+            return progress.open_turn(is_end=True), None, None
+        if taken is None or taken.turn != progress.turn:
+            taken = self._taken = progress.open_turn(is_end=False)
+        made, index = taken.placed, None
+        if made is None:
+            if draws := self._epoch.draws:
+                index = draws.get(taken.number)
+                if index is ENDED:
+                    draws.check_complete()
+                    return progress.open_turn(is_end=True), None, None
+            reading.begin(taken.turn)
         try:
-            index = next(self._sampler_iter)
-            while reading.number in reading.ahead:
-                reading.ahead.remove(reading.number)
-                reading.number += 1
-                index = next(self._sampler_iter)
-            reading.number += 1
-            if self._seeds_batches:
-                # The caller's own draws must not depend on the loader's.
-                with preserved(GLOBALS):
-                    batch = self._make(reading.number - 1, index)
-            else:
-                batch = self._make(reading.number - 1, index)
+            if made is None:
+                made = taken.placed = reading.with_own_seeds(self._make, taken.number, index)
+            reading.fetcher.release()
+            if made[0] is STREAM_ENDED:
+                return progress.open_turn(is_end=True), None, None
+            return taken, self._placement.place_local(made[0]), made[1]
         except Exception as error:
-            # The error stands for the batch. Ctrl-C and `SystemExit` do not.
-            reading.before = None
-            if isinstance(error, StopIteration):
-                self._epoch.finished = True
-                self._close()
-            raise
-        reading.before = None
-        totals = self._pool.totals
-        totals["wait_seconds"] += perf_counter() - started
-        if self._loopback is None:
-            totals["batches"] += 1
-            totals["waits"] += 1
-        return batch
+            if is_interrupt(error):
+                raise
+            return taken, None, error
 
-    def _make(self, number: int, index: Any) -> Any:
-        samples, loopback = self._reading.fetcher.samples(number, index), self._loopback
-        if loopback is None:
-            batch = self._collate_fn(samples)
-            return self._placement.pin(batch, True) if self._placement.pins else batch
-        is_default = self._collate_fn is default_collate and may_collate_natively()
-        batch = loopback.collate(samples) if is_default else DECLINED
-        return loopback.place(self._collate_fn(samples)) if batch is DECLINED else batch
-
-    def _close(self) -> None:
-        loopback, self._loopback = self._loopback, None
-        if loopback and os is not None and self._pool.pid == os.getpid():
-            loopback.close()
-
-    def __del__(self) -> None:
-        self._close()
+    def _make(self, number: int, index: Any) -> tuple[Any, Exception | None]:
+        """The batch, or the exception that takes its place."""
+        try:
+            try:
+                samples = self._reading.fetcher.samples(number, index)
+                return (samples if samples is STREAM_ENDED else self._collate_fn(samples)), None
+            except StopIteration as stop:
+                raise self._recipe.stray_stop(number, index) from stop
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            return None, error

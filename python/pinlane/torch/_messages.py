@@ -3,13 +3,9 @@
 import io
 import pickle
 import reprlib
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
-
-# The steps that `Engine.next` returns.
-COLLATED, PACKED, FAILED, ENDED, DIED, IDLE, WAITING = range(7)
 
 
 class Plan(NamedTuple):
@@ -17,18 +13,9 @@ class Plan(NamedTuple):
     prefetch: int
     to_whoever_is_free: bool
     in_order: bool
-
-
-class Position(NamedTuple):
-    """How much of an epoch has been delivered."""
-
-    delivered: int = 0
-    """Every batch below this number."""
-    ahead: Sequence[int] = ()
-    """Those delivered out of order."""
-    next_worker: int = 0
-    workers: Sequence[tuple[int, bool, bytes | None]] = ()
-    """Each worker's batches, whether its stream has ended, and its dataset's pickled state."""
+    respawns: bool
+    can_always_replay: bool
+    """False for a stream whose dataset has no state of its own."""
 
 
 class Setup(NamedTuple):
@@ -39,6 +26,9 @@ class Setup(NamedTuple):
     """From which each batch's seed follows, with `seeding="batch"`."""
     shared_seed: int | None
     """For a DataPipe's shufflers."""
+    stream_batch_size: int | None
+    """`None` for a map-style dataset, and without batching."""
+    rank: int
 
 
 class OrderWriter(pickle.Pickler):
@@ -72,7 +62,7 @@ _SHORT.maxlist = _SHORT.maxtuple = 1024
 _SHORT.maxother = _SHORT.maxstring = 4096
 
 
-def describe_order(number: int, order: bytes, is_stream: bool) -> str:
+def describe_batch(number: int, index: Any, is_stream: bool) -> str:
     if is_stream:
         return "the next batch of its stream"
-    return f"batch {number}, indices {_SHORT.repr(pickle.loads(order))}"
+    return f"batch {number}, indices {_SHORT.repr(index)}"

@@ -1,45 +1,41 @@
-"""The iterator of a loader with workers. The engine schedules; this drives it as torch would."""
+"""The iterator of a loader with workers. The native supervisor schedules; this feeds it."""
 
 import functools
+import os
 import pickle
 import time
-from typing import Any
+import traceback
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data import IterDataPipe, MapDataPipe, _utils, dataloader
 
-from .. import _native
-from .._packing import unpack
-from ._crew import Crew
-from ._epochs import fresh_seed
+from .._native import Position, Replies, Taken
+from ._draws import ENDED
 from ._errors import raise_reported
-from ._iterator import EpochIterator
-from ._keepers import has_state
-from ._messages import (
-    DIED,
-    ENDED,
-    FAILED,
-    IDLE,
-    PACKED,
-    WAITING,
-    OrderWriter,
-    Plan,
-    Position,
-    describe_order,
-)
+from ._interrupts import is_interrupt
+from ._iterator import EpochIterator, Prepared
+from ._messages import OrderWriter, Plan
 from ._session import Session
+from ._user_state import has_state
 from ._worker import Job
+from ._workers import Workers
 
-# How often one batch may kill its worker before the loader gives up.
-_MAX_TRIES = 3
-_EXHAUSTED = object()
+if TYPE_CHECKING:
+    from ._placement import Stage
+
+# How long a dismissed worker may take to finish its batch: as under torch, and after a failure.
+_BATCH_SECONDS, _HURRIED_SECONDS = 5.0, 0.5
+# The native engine's limits.
+_MAX_WORKERS, _MAX_PREFETCH = 4096, 1 << 16
 
 
 class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter):
     """A subclass of torch's only so that frameworks call `_shutdown_workers`."""
 
-    _crew: Crew | None = None
-    _engine: _native.Engine
+    _running: Workers | None = None
+    _replies: Replies | None = None
+    _stage: "Stage"
 
     def __init__(self, loader: Any, session: Session) -> None:
         EpochIterator.__init__(self, loader, session)
@@ -47,6 +43,9 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         self._in_order = bool(getattr(loader, "in_order", True))
         if self._prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0 with workers")
+        for name, most in (("num_workers", _MAX_WORKERS), ("prefetch_factor", _MAX_PREFETCH)):
+            if getattr(loader, name) > most:
+                raise ValueError(f"{name} must be at most {most}, not {getattr(loader, name)}")
         self._context = loader.multiprocessing_context or torch.multiprocessing
         recipe = self._recipe
         if isinstance(recipe.dataset, IterDataPipe | MapDataPipe):
@@ -58,185 +57,161 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             )
         self._orders = OrderWriter()
         self._workers: list[Any] = []
-        self._respawns = 0
         self._reset(loader, first_iter=True)
 
     @property
     def _shutdown(self) -> bool:  # type: ignore[override]
-        return self._crew is None
+        return self._running is None
 
     @property
     def _any_worker_will_do(self) -> bool:
         """Whether a batch is the same whoever makes it, and whatever they made before."""
-        return self._session.options.seeding == "batch" and not self._recipe.is_stream
+        is_personal = self._recipe.is_stream or has_state(self._dataset)
+        return self._session.options.seeding == "batch" and not is_personal
 
     def _reset(self, loader: Any, first_iter: bool = False) -> None:
-        carried = self._wind_up() if self._crew else ()
-        self._failure: str | None = None
-        self._sampler_ran_out = False
-        epoch = self._open_epoch(loader, first_iter or self._crew is None)
-        is_starting = self._crew is None
         try:
-            if is_starting:
-                self._start_workers()
-            start = epoch.start._replace(workers=carried) if carried else epoch.start
-            engine = self._engine
-            engine.begin_epoch(epoch.setup.epoch, pickle.dumps(epoch.setup), start)
-            epoch.follow(lambda: Position(*engine.position()))
-            for _ in range(self._prefetch_factor * self._num_workers):
-                self._submit()
-            if is_starting and self._crew:
-                self._crew.await_forked()
+            with self._session.history.undone_on_error():
+                self._begin_epoch(loader, self._wind_up())
         except BaseException:
-            self._shutdown_workers(patiently=False)
+            self._shutdown_workers(_HURRIED_SECONDS)
             raise
 
-    def _start_workers(self) -> None:
-        is_free = self._any_worker_will_do or not self._in_order
-        plan = Plan(self._num_workers, self._prefetch_factor, is_free, self._in_order)
-        self._engine = self._pool.take(plan)
-        self._crew = Crew(self._engine, self._context, self._recipe)
-        self._workers = self._crew.processes
-        self._crew.start([self._job(it, self._base_seed) for it in range(self._num_workers)])
-        self._placement.settle(self._pin_memory)
-        self._placement.attach(self._engine)
+    def _begin_epoch(self, loader: Any, carried: Position | None) -> None:
+        self._failure: str | None = None
+        self._end: Taken | None = None
+        epoch = self._open_epoch(loader, carried is None, carried)
+        workers = self._running or self._start_workers()
+        workers.epoch = epoch.setup.epoch
+        stream_order = b"" if self._recipe.is_stream else None
+        setup = pickle.dumps(epoch.setup)
+        self._replies = replies = workers.engine.begin_epoch(setup, epoch.progress, stream_order)
+        replies.order(self._order)
+        if carried is None:
+            workers.await_forked()
+        self._stage = self._placement.stage(replies.look_ahead)
 
-    def _job(self, worker: int, base_seed: int) -> Job:
+    def _start_workers(self) -> Workers:
         options = self._session.options
-        sends_state = options.stateful or options.on_worker_death == "respawn"
-        return Job(worker, self._num_workers, base_seed, self._placement.device, sends_state)
+        respawns = options.on_worker_death == "respawn"
+        plan = Plan(
+            workers=self._num_workers,
+            prefetch=self._prefetch_factor,
+            to_whoever_is_free=self._any_worker_will_do or not self._in_order,
+            in_order=self._in_order,
+            respawns=respawns,
+            can_always_replay=not self._recipe.is_stream or has_state(self._dataset),
+        )
+        sends_state = options.stateful or respawns
+        device, pid = self._placement.device, os.getpid()
+        job = Job(0, self._num_workers, self._base_seed, device, sends_state, pid)
+        engine = self._pool.take(plan)
+        self._running = workers = Workers(engine, self._context, self._recipe, job, options)
+        self._workers = workers.processes
+        workers.start_all()
+        self._placement.settle(self._pin_memory)
+        self._placement.attach(engine)
+        return workers
 
-    def _wind_up(self) -> list[tuple[int, bool, bytes | None]]:
-        """Ends the epoch of persistent workers, and returns the state that each begins the next in.
+    def _wind_up(self) -> Position | None:
+        """Ends the epoch of persistent workers. Returns where they begin the next, if they stay.
 
         torch's workers finish their orders even after a `break`, and draw random numbers for them.
         """
-        assert self._crew is not None
-        if not self._crew.is_ours or self._session.history.resumption:
+        workers, replies = self._running, self._replies
+        if not (workers and replies and workers.is_ours) or self._session.history.resumption:
             self._shutdown_workers()
             self._pool = self._session.pool
-            return []
-        self._epoch.freeze(self._epoch.position())
-        if not (self._any_worker_will_do or self._epoch.finished):
-            before, step, since = self._engine.stats(), WAITING, None
-            try:
-                while step not in (IDLE, DIED):
-                    step = self._engine.next()[0]
-                    since = self._keep_waiting(since) if step == WAITING else None
-            finally:
-                self._pool.discount(before, self._engine.stats())
-            if step == DIED:
-                self._shutdown_workers(patiently=False)
-                return []
-        return [(0, False, state) for _, _, state in self._engine.position()[3]]
+            return None
+        self._close_epoch()
+        turn = 0
+        try:
+            while not (self._any_worker_will_do or (taken := self._wait(turn)).is_end):
+                taken.batch, turn = None, taken.turn + 1
+        except RuntimeError:
+            if not workers.failure:
+                raise
+            return None
+        return replies.close().carried_over()
 
-    def _submit(self) -> bool:
-        """Draws the next indices and orders their batch."""
-        # Not a `for`: some samplers, Lightning's for one, start again at each `iter()`.
-        while (index := next(self._sampler_iter, _EXHAUSTED)) is not _EXHAUSTED:
-            if self._engine.submit(self._orders.write(index)):
-                return True
-            # A batch delivered out of order before the resume. A stream's sampler never ends.
-            if self._recipe.is_stream and not self._engine.has_room():
-                return False
-        self._sampler_ran_out = True
-        return False
+    def _order(self, number: int) -> bytes | None:
+        assert self._epoch.draws is not None
+        index = self._epoch.draws.get(number)
+        return None if index is ENDED else self._orders.write(index)
 
-    def _next_batch(self) -> Any:
-        if self._crew is None:
-            if self._failure:
-                raise RuntimeError(self._failure)
+    def _take(self) -> Prepared:
+        replies = self._replies
+        if self._end or self._running is None or replies is None:
+            return self._finish()
+        taken = self._wait()
+        if taken.is_end:
+            self._end = taken
+            return self._finish()
+        replies.order(self._order)
+        try:
+            if (report := taken.failure) is not None:
+                raise_reported(report)
+            return taken, self._stage.place(taken), None
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            if not taken.is_batch:
+                # Its frames refer to it and to this iterator, and would keep the workers alive.
+                traceback.clear_frames(error.__traceback__)
+                error.__traceback__ = None
+            return taken, None, error
+
+    def _finish(self) -> Prepared:
+        if self._failure:
+            raise RuntimeError(self._failure)
+        if self._end is None:
             raise StopIteration
-        since = None
-        while True:
-            step, value, pageable = self._engine.next()
-            if step <= FAILED:
-                break
-            if step == WAITING:
-                since = self._keep_waiting(since)
-                continue
-            since = None
-            if step == ENDED:
-                while self._submit() and self._engine.has_room():
-                    pass
-            elif step == DIED:
-                self._mourn(*value)
-            elif self._sampler_ran_out or not self._submit():
-                self._epoch.finished = True
-                if not self._persistent_workers:
-                    self._shutdown_workers()
-                raise StopIteration
-        self._submit()
-        if step == FAILED:
-            raise_reported(value)
-        if step == PACKED:
-            value = unpack(value)
-        elif not pageable:
-            return value
-        return self._placement.pin(value, pageable) if self._placement.pins else value
+        if self._running and not self._persistent_workers:
+            self._stop(self._running, _BATCH_SECONDS)
+        if self._epoch.draws:
+            self._epoch.draws.check_complete()
+        return self._end, None, None
 
-    def _keep_waiting(self, since: float | None) -> float:
-        """Raises if the wait has lasted too long, and returns when it began."""
-        assert self._crew is not None
-        self._crew.notice_exits()
-        now = time.monotonic()
-        since = since or now - _native.WAIT_SLICE_SECONDS
-        if self._timeout and now - since >= self._timeout:
-            awaited = " and ".join(
-                f"{self._crew.name(worker)} to make {self._describe(number, order)}"
-                for worker, number, order in self._engine.awaited()
-            )
-            raise RuntimeError(
-                f"DataLoader timed out after {self._timeout} seconds, waiting for {awaited}"
-            )
-        return since
+    def _wait(self, turn: int = 0) -> Taken:
+        workers, replies = self._running, self._replies
+        assert workers and replies
+        deadline = time.monotonic() + self._timeout if self._timeout else None
+        try:
+            while (taken := replies.take(workers, turn)) is None:
+                if deadline and time.monotonic() >= deadline:
+                    raise RuntimeError(
+                        f"DataLoader timed out after {self._timeout} seconds, "
+                        f"waiting for {workers.describe_awaited()}"
+                    )
+        except RuntimeError:
+            if workers.failure:
+                self._failure = workers.failure
+                self._shutdown_workers(_HURRIED_SECONDS)
+            raise
+        return taken
 
-    def _describe(self, number: int, order: bytes) -> str:
-        return describe_order(number, order, self._recipe.is_stream)
+    def _close_epoch(self) -> None:
+        if self._replies:
+            self._replies.close()
+        if stage := vars(self).get("_stage"):
+            stage.close()
 
-    def _mourn(
-        self, worker: int, tries: int, lost: list[tuple[int, int, bytes]], cause: str
-    ) -> None:
-        """Replaces a dead worker, or stops the rest and raises."""
-        assert self._crew is not None
-        message = f"DataLoader {self._crew.name(worker)} {self._crew.bury(worker, cause)}"
-        if lost:
-            message += f", while making {self._describe(*lost[0][1:])}"
-        if self._session.options.on_worker_death == "respawn":
-            if tries >= _MAX_TRIES:
-                message += f". It has died {tries} times there, and is not replaced again"
-            elif self._recipe.is_stream and not self._can_replay():
-                message += (
-                    ". It is not replaced, because its stream cannot be replayed: the iterable "
-                    "dataset has no state_dict and load_state_dict, and no state has come from "
-                    "its iterator"
-                )
-            else:
-                self._respawn(worker)
-                return
-        self._failure = message
-        self._shutdown_workers(patiently=False)
-        raise RuntimeError(message)
+    def _stop(self, workers: Workers, seconds: float) -> None:
+        """After an interrupt it can be called again, and the workers lose no time to leave."""
+        self._close_epoch()
+        workers.stop(seconds)
+        self._running = self._replies = None
+        self._pool.give_back(workers.engine)
 
-    def _can_replay(self) -> bool:
-        return has_state(self._dataset) or any(it[2] for it in self._engine.position()[3])
-
-    def _respawn(self, worker: int) -> None:
-        assert self._crew is not None
-        self._respawns += 1
-        seed = self._base_seed
-        if not self._recipe.is_stream:
-            seed = fresh_seed(seed, self._epoch.setup.epoch, 2**63 + self._respawns)
-        self._engine.replace(worker)
-        self._crew.start([self._job(worker, seed)])
-
-    def _shutdown_workers(self, patiently: bool = True) -> None:
-        crew, self._crew = self._crew, None
-        # At exit `multiprocessing` ends the workers, and the modules used here may be gone.
-        if crew is None or _utils is None or _utils.python_exit_status is not False:
-            return
-        if crew.is_ours:
-            self._epoch.freeze(self._epoch.position())
-            crew.stop(patiently)
-            self._pool.give_back(self._engine)
-            del self._engine
+    def _shutdown_workers(self, seconds: float = _BATCH_SECONDS) -> None:
+        workers = self._running
+        try:
+            # At exit `multiprocessing` ends the workers, and the modules used here may be gone.
+            if workers and _utils and _utils.python_exit_status is False and workers.is_ours:
+                self._stop(workers, seconds)
+        except BaseException:
+            if workers:
+                workers.kill_all()
+            raise
+        finally:
+            self._running = self._replies = None

@@ -23,6 +23,10 @@ def is_generator(obj: object) -> bool:
     return isinstance(obj, _TYPES) and not isinstance(obj, random.SystemRandom)
 
 
+def global_name(generator: object) -> str | None:
+    return next((name for name, it in GLOBALS.items() if it is generator), None)
+
+
 def seed_globals(seed: int) -> None:
     random.seed(seed)
     torch.default_generator.manual_seed(seed)
@@ -66,6 +70,16 @@ def snapshot(generators: Mapping[str, Any]) -> dict[str, Any]:
     return {name: _plain(_get(generator)) for name, generator in generators.items()}
 
 
+def raw_states(generators: Mapping[str, Any]) -> dict[str, Any]:
+    """Cheaper than a snapshot, but good only for `restore`."""
+    return {name: _get(generator) for name, generator in generators.items()}
+
+
+def unchanged_since(states: Mapping[str, Any], generators: Mapping[str, Any]) -> dict[str, Any]:
+    now = snapshot(generators)
+    return {name: it for name, it in generators.items() if now[name] == states[name]}
+
+
 def restore(generators: Mapping[str, Any], states: Mapping[str, Any]) -> None:
     for name in states.keys() & generators.keys():
         _set(generators[name], states[name])
@@ -74,8 +88,44 @@ def restore(generators: Mapping[str, Any], states: Mapping[str, Any]) -> None:
 @contextmanager
 def preserved(generators: Mapping[str, Any]) -> Iterator[None]:
     """Undoes whatever is drawn inside."""
-    states = {name: _get(generator) for name, generator in generators.items()}
+    states = raw_states(generators)
     try:
         yield
     finally:
         restore(generators, states)
+
+
+class PrivateGlobals:
+    """Saved states of the global generators, which a resumed loader draws from in their place.
+
+    Loading a state leaves the process's generators alone. If the script restores one itself, or
+    draws from it, the loader uses the real one as it always does. While nothing touches it, the
+    loader goes on from the saved state, as it would have without the break.
+    """
+
+    def __init__(self, saved: Mapping[str, Any] | None = None) -> None:
+        generators = {name: it for name, it in GLOBALS.items() if name in (saved or ())}
+        self._real = snapshot(generators)
+        with preserved(generators):
+            restore(generators, saved or {})
+            states = snapshot(generators)
+        self._states = {name: it for name, it in states.items() if it != self._real[name]}
+
+    def __bool__(self) -> bool:
+        return bool(self._states)
+
+    def states(self) -> dict[str, Any]:
+        """Those that still stand in for the real ones."""
+        real = snapshot({name: GLOBALS[name] for name in self._states})
+        self._states = {k: v for k, v in self._states.items() if real[k] == self._real[k]}
+        return self._states
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        generators = {name: GLOBALS[name] for name in self.states()}
+        with preserved(generators):
+            restore(generators, self._states)
+            try:
+                yield
+            finally:
+                self._states = snapshot(generators)

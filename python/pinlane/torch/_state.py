@@ -2,7 +2,6 @@
 
 import copy
 import pickle
-import traceback
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,13 +10,13 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
-from . import _random
-from ._epochs import History, Resumption, check_workers
-from ._keepers import has_state
-from ._messages import Position
-from ._sampling import Draws, Sampling
-
-VERSION = 1
+from .._native import Position
+from . import _lightning, _random
+from ._epochs import Epoch, History, Resumption, WorkerMode, check_workers
+from ._recorded_draws import RecordedDraws
+from ._sampling import Sampling, rank
+from ._state_format import VERSION, count, parse, upgraded
+from ._user_state import load_state, state_before_use
 
 
 class Checkpoints:
@@ -31,7 +30,8 @@ class Checkpoints:
     def observe(self, loader: Any) -> None:
         """Takes note of what the user may change between epochs."""
         self._dataset, self._sampling = loader.dataset, Sampling(loader)
-        self._num_workers, self._habits = loader.num_workers, self._history.habits_of(loader)
+        self._num_workers, self._mode = loader.num_workers, self._history.mode_of(loader)
+        _lightning.attach()
 
     def _identity(self) -> dict[str, Any]:
         """What a state and a loader must agree on."""
@@ -48,157 +48,155 @@ class Checkpoints:
 
     def state_dict(self) -> dict[str, Any]:
         """Where the latest iterator stands, as plain data. It never waits for a worker."""
-        history, sampling = self._history, self._sampling
-        if history.resumption:
+        if self._history.resumption:
             return copy.deepcopy(self._loaded)
-        epoch = history.latest
-        persistent, has_workers = history.habits or self._habits
-        position = epoch.position() if epoch else Position()
-        draws = epoch.indices if epoch and isinstance(epoch.indices, Draws) else None
-        names = {*sampling.own_generators, *(draws.starts if draws else ())}
-        if sampling.generator is None:
-            names.add("torch")
-        if not (sampling.is_torchs or (draws and draws.has_begun)):
-            # Which ones it draws from has yet to be seen.
-            names.update(_random.GLOBALS)
-        progress = None
-        if epoch and draws and not epoch.finished:
+        return self.state_of(self._history.latest)
+
+    def state_of(self, epoch: Epoch | None) -> dict[str, Any]:
+        """Where one iterator stands, as plain data. It never waits for a worker."""
+        history, sampling = self._history, self._sampling
+        mode = history.saved_mode or self._mode
+        is_under_way = epoch is not None and not epoch.progress.is_finished
+        without_latest = is_under_way and _lightning.has_read_ahead()
+        position = epoch.position(without_latest) if epoch else Position()
+        draws = epoch.draws if epoch and isinstance(epoch.draws, RecordedDraws) else None
+        progress = sampler = None
+        if epoch and is_under_way:
             progress = {
                 "delivered": position.delivered,
-                "ahead": list(position.ahead),
+                "ahead": position.ahead,
                 "next_worker": position.next_worker,
-                "is_whole": draws.ends_at(position.delivered),
-                "world_size": sampling.world_size,
+                "is_whole": bool(draws and draws.ends_at(position.delivered)),
                 "shared_seed": epoch.setup.shared_seed,
-                "sampler": copy.deepcopy(draws.save(position.delivered)),
+                "world_size": sampling.world_size,
+                "sampler": draws and copy.deepcopy(draws.save(position.delivered)),
             }
-        workers = position.workers
-        if progress is None:
+        else:
+            sampler = state_before_use(sampling.stateful)
             # Workers that do not persist begin each epoch with the consumer's dataset.
-            keeps = persistent or not has_workers
-            workers = [(0, False, state) for _, _, state in workers if keeps]
-        mark = None if progress else sampling.mark()
-        used = {name: it for name, it in sampling.generators.items() if name in names}
+            keeps = mode.is_persistent or not mode.has_workers
+            position = position.carried_over() if keeps else Position()
         return {
             "version": VERSION,
             **self._identity(),
-            "epoch": history.next_epoch - (progress is not None),
+            "sampler_kind": [sampling.kind, sampling.world_size],
+            "epoch": epoch.setup.epoch + (not is_under_way) if epoch else history.next_epoch,
             "progress": progress,
-            "sampler": mark and pickle.loads(mark),
-            "generators": _random.snapshot(used),
+            "sampler": sampler and pickle.loads(sampler),
+            "generators": self._generator_states(draws),
             "first_seed": history.first_seed,
             "base_seed": history.base_seed,
-            "habits": [persistent, has_workers],
+            "worker_mode": list(mode),
             "num_workers": int(epoch.num_workers if epoch else self._num_workers),
             "workers": [
-                {"batches": batches, "ended": ended, "state": state and pickle.loads(state)}
-                for batches, ended, state in workers
+                {"batches": it.batches, "ended": it.ended, "state": _plain(it.state, is_under_way)}
+                for it in position.workers
             ],
         }
 
+    def _generator_states(self, draws: RecordedDraws | None) -> dict[str, Any]:
+        """Those that the loader and its sampler draw from."""
+        sampling = self._sampling
+        names = {*sampling.own_generators, *(draws.starts if draws else ())}
+        if sampling.uses_torchs_global:
+            names.add("torch")
+        is_known = sampling.is_repeatable or isinstance(self._dataset, IterableDataset)
+        if not (is_known or (draws and draws.drawn)):
+            names.update(_random.GLOBALS)
+        states = _random.snapshot({k: v for k, v in sampling.generators.items() if k in names})
+        for others in (
+            self._history.private_globals.states(),
+            draws and draws.unrecorded_generators(),
+        ):
+            states.update({name: it for name, it in (others or {}).items() if name in names})
+        return copy.deepcopy(states)
+
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next `iter()` carry on from a state, and sets the generators that it holds."""
-        if not isinstance(state_dict, Mapping) or state_dict.get("version") != VERSION:
-            found = state_dict.get("version") if isinstance(state_dict, Mapping) else state_dict
-            raise ValueError(f"the state has version {found!r}, and this pinlane reads {VERSION}")
-        state, history, sampling = copy.deepcopy(dict(state_dict)), self._history, self._sampling
-        for key, value in self._identity().items():
-            if state.get(key) != value:
-                raise ValueError(f"the state has {key}={state.get(key)}, and this loader {value}")
+        """Makes the next `iter()` carry on from a state. An empty one makes it start an epoch.
+
+        It sets the loader's and the samplers' own generators, and none of the global ones.
+        """
+        history, sampling = self._history, self._sampling
+        if isinstance(state_dict, Mapping) and not state_dict:
+            history.resumption = history.latest = None
+            return
         try:
-            resumption = _parse(state, self._dataset)
+            state = upgraded(state_dict)
+            self._check_identity(state)
+            resumption = parse(state, self._dataset)
             _fit_ranks(resumption, state["progress"], sampling)
+            generators = _by_identity(state["generators"], sampling)
             # Tried first, so that a bad state changes nothing.
             with _random.preserved(sampling.generators):
-                _random.restore(sampling.generators, state["generators"])
-                if resumption.sampler:
-                    _random.restore(sampling.generators, resumption.sampler["generators"])
+                _random.restore(sampling.generators, generators)
+                if saved := resumption.sampler:
+                    saved["generators"] = _by_identity(saved["generators"], sampling)
+                    _random.restore(sampling.generators, saved["generators"])
         except (LookupError, TypeError, AttributeError, OverflowError, RuntimeError) as error:
             raise ValueError(f"the state is malformed: {error!r}") from error
         check_workers(resumption, state["iterable"], self._num_workers)
-        if state["iterable"] and any(n and not kept for n, _, kept in resumption.start.workers):
+        if state["iterable"] and any(map(_is_unverifiable, state["workers"])):
             warnings.warn(
                 "the iterable dataset has no state_dict and load_state_dict, so it will be read "
-                "again up to the saved position; that is right only if it repeats itself exactly",
+                "again up to the saved position. This state is another rank's or an older "
+                "release's, so it cannot show that the dataset has repeated itself",
                 stacklevel=2,
             )
 
-        _random.restore(sampling.generators, state["generators"])
         history.sampler_may_be_spent = state["sampler"] is not None
-        if history.sampler_may_be_spent:
-            sampling.load(state["sampler"])
-        resumption.by_lightning = _is_inside_lightning()
+        if history.sampler_may_be_spent and sampling.stateful is not None:
+            with _random.preserved(_random.GLOBALS):
+                load_state(sampling.stateful, copy.deepcopy(state["sampler"]))
+        _random.restore(sampling.own_generators, generators)
+        history.private_globals = _random.PrivateGlobals(generators)
+        resumption.is_abandoned = _lightning.has_ended_epoch()
         history.next_epoch, history.resumption = state["epoch"], resumption
         history.first_seed, history.base_seed = state["first_seed"], state["base_seed"]
-        persistent, has_workers = state["habits"]
-        history.habits = (persistent, has_workers)
+        history.saved_mode = WorkerMode(*state["worker_mode"])
         self._loaded = state
+
+    def _check_identity(self, state: dict[str, Any]) -> None:
+        for key, value in self._identity().items():
+            if state.get(key) != value:
+                raise ValueError(f"the state has {key}={state.get(key)}, and this loader {value}")
+        sampling = self._sampling
+        kind, world_size = state["sampler_kind"] or (sampling.kind, 0)
+        # Frameworks wrap or replace the sampler when the number of ranks changes.
+        if kind != sampling.kind and world_size == sampling.world_size:
+            raise ValueError(
+                f"the state was saved with the sampler {kind}, and this loader has "
+                f"{sampling.kind}: pass the same shuffle, sampler and batch_sampler"
+            )
+
+
+def _plain(state: bytes | None, is_under_way: bool) -> Any:
+    """A worker's state. The checksum of a stream means nothing in another epoch."""
+    plain = state and pickle.loads(state)
+    return None if plain and "replay" in plain and not is_under_way else plain
+
+
+def _is_unverifiable(worker: dict[str, Any]) -> bool:
+    state = worker["state"] or {"replay": {}}
+    return bool(worker["batches"]) and "replay" in state and state["replay"].get("rank") != rank()
+
+
+def _by_identity(states: Mapping[str, Any], sampling: Sampling) -> dict[str, Any]:
+    """A global generator that the loader was given as its own is still a global one."""
+    named = sampling.named_generators
+    return {_random.global_name(named.get(name)) or name: it for name, it in states.items()}
 
 
 def _fit_ranks(resumption: Resumption, progress: Any, sampling: Sampling) -> None:
     """With another number of ranks, only the two ends of an epoch are the same places."""
     start, saved = resumption.start, resumption.sampler
-    if saved is None or _count(progress, "world_size") == sampling.world_size:
+    if saved is None or count(progress, "world_size") == sampling.world_size:
         return
     if progress["is_whole"] and not saved["at"]:
-        batches = len(sampling.index_sampler)
-        resumption.start = start._replace(delivered=batches)
-        saved["drawn"] = batches
+        saved["drawn"] = batches = len(sampling.index_sampler)
+        resumption.start = Position(batches, [], start.next_worker, start.workers)
     elif start.delivered or start.ahead:
         raise ValueError(
             f"the state is from inside an epoch with world_size={progress['world_size']}, and this "
             f"loader has {sampling.world_size}, so samples would be lost or repeated: resume with "
             "as many ranks, or from a state taken between two epochs"
         )
-
-
-def _is_inside_lightning() -> bool:
-    """The Trainer leaves no mark on a loader, so only the stack tells."""
-    modules = (str(frame.f_globals.get("__name__")) for frame, _ in traceback.walk_stack(None))
-    return any(it.startswith(("lightning.pytorch.", "pytorch_lightning.")) for it in modules)
-
-
-def _count(owner: Mapping[str, Any], key: Any, limit: int = 2**63) -> int:
-    value = owner[key]
-    if type(value) is not int or not 0 <= value < limit:
-        raise ValueError(f"the state is malformed: {key} is {value!r}")
-    return value
-
-
-def _reader_state(saved: Any, dataset: Any) -> bytes | None:
-    """The reverse of `Fetcher.state`."""
-    if saved is None:
-        return None
-    if not isinstance(saved, dict) or "ended" not in saved:
-        raise ValueError(f"the state is malformed: a worker's state is {saved!r}")
-    if "dataset" in saved and not has_state(dataset):
-        raise ValueError("the state holds a dataset's state, and this one has no load_state_dict")
-    return pickle.dumps(saved)
-
-
-def _parse(state: dict[str, Any], dataset: Any) -> Resumption:
-    """Checks all that a later `iter()` relies on."""
-    _count(state, "epoch"), _count(state, "base_seed"), state["sampler"]
-    if state["first_seed"] is not None:
-        _count(state, "first_seed")
-    if [type(it) for it in state["habits"]] != [bool, bool]:
-        raise ValueError(f"the state is malformed: habits is {state['habits']!r}")
-    workers = [
-        (_count(it, "batches"), bool(it["ended"]), _reader_state(it["state"], dataset))
-        for it in state["workers"]
-    ]
-    num_workers, progress = _count(state, "num_workers"), state["progress"]
-    if progress is None:
-        return Resumption(Position(workers=workers), num_workers, None, None)
-    sampler = {key: progress["sampler"][key] for key in Draws.SAVED}
-    if not (type(sampler["exhausted"]) is type(sampler["over"]) is bool):
-        raise ValueError("the state is malformed: exhausted and over must be True or False")
-    if any(type(it) is not int for it in sampler["epochs"].values()):
-        raise ValueError(f"the state is malformed: epochs is {sampler['epochs']!r}")
-    sampler["checksum"] = [_count(sampler["checksum"], at) for at in range(3)]
-    drawn = _count(sampler, "drawn")
-    delivered = _count(progress, "delivered", drawn + 1)
-    _count(sampler, "at", delivered + 1)
-    ahead = [_count({"ahead": number}, "ahead", drawn) for number in progress["ahead"]]
-    start = Position(delivered, ahead, _count(progress, "next_worker"), workers)
-    return Resumption(start, num_workers, sampler, progress["shared_seed"])

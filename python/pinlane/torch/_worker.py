@@ -1,8 +1,10 @@
 """A worker process, from start to end."""
 
+import os
 import pickle
 import random
 import signal
+import threading
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -14,9 +16,9 @@ from .._packing import Packer
 from .._shared_storage import SharedStorages
 from . import _collate
 from ._errors import report_error
-from ._fetcher import Fetcher, Recipe
+from ._fetcher import STREAM_ENDED, MapFetcher, Reader, Recipe, StreamFetcher, open_fetcher
 from ._heap import Heap
-from ._random import numpy, seed_globals  # type: ignore[attr-defined]
+from ._random import numpy  # type: ignore[attr-defined]
 from ._spawn import RecipeReceiver, RecipeSender
 
 _CONSUMER_GONE = (_native.ClosedError, _native.PeerDiedError)
@@ -29,16 +31,29 @@ class Job(NamedTuple):
     device: str | None
     """Where the consumer uploads the batches."""
     sends_state: bool
+    consumer_pid: int
+    """A worker that has the same is a thread, and must leave the process's settings alone."""
+
+
+class _ThreadsInfo(threading.local):
+    """What `get_worker_info` gives where workers are threads: to each its own."""
+
+    id, num_workers, seed, dataset = 0, 1, 0, None
+
+
+_THREADS_INFO = _ThreadsInfo()
 
 
 def run(address: str, job: Job, source: RecipeSender | RecipeReceiver) -> None:
-    # Ctrl-C is the consumer's to answer. Unlike SIG_IGN, a handler does not pass on to children.
-    signal.signal(signal.SIGINT, lambda number, frame: None)
-    _utils.signal_handling._set_worker_signal_handlers()  # type: ignore[attr-defined]
-    torch.multiprocessing._set_thread_name("pt_data_worker")
-    torch.set_num_threads(1)
+    has_own_process = os.getpid() != job.consumer_pid
+    if has_own_process:
+        # Ctrl-C is the consumer's to answer. Unlike SIG_IGN, a handler is not inherited.
+        signal.signal(signal.SIGINT, lambda number, frame: None)
+        _utils.signal_handling._set_worker_signal_handlers()  # type: ignore[attr-defined]
+        getattr(torch.multiprocessing, "_set_thread_name", str)("pt_data_worker")
+        torch.set_num_threads(1)
     try:
-        link = _native.Worker(address)
+        link = _native.Worker(address, has_own_process)
     except _CONSUMER_GONE:
         return
     try:
@@ -55,18 +70,19 @@ class _Worker:
         self._recipe: Recipe
         self._packer: Packer
         self._heap = Heap()
-        self._fetcher: Fetcher | None = None
+        self._fetcher: MapFetcher | StreamFetcher | None = None
+        self._is_thread = os.getpid() == job.consumer_pid
 
     def serve(self, source: RecipeSender | RecipeReceiver) -> None:
         # What goes wrong outside an order is the answer to every order that it spoils.
         broken = failure = self._attempt(self._prepare, source)
         while (work := self._link.next()) is not None:
-            number, content = work
-            if number is None:
-                failure = broken or self._attempt(self._begin_epoch, *content)
-            elif report := failure or self._attempt(self._answer, number, content):
+            if isinstance(work, _native.EpochStart):
+                failure = broken or self._attempt(self._begin_epoch, work)
+            elif report := failure or self._attempt(self._answer, work):
                 self._link.fail(report)
-            self._heap.tend()
+            if not self._is_thread:
+                self._heap.tend()
 
     def _attempt(self, step: Any, *args: Any) -> bytes | None:
         try:
@@ -88,41 +104,51 @@ class _Worker:
         if numpy:
             generate: Any = _utils.worker._generate_state
             numpy.random.seed(generate(job.base_seed, job.worker))
-        _utils.worker._worker_info = _utils.worker.WorkerInfo(
-            id=job.worker, num_workers=job.num_workers, seed=seed, dataset=recipe.dataset
-        )
+        facts = {
+            "id": job.worker,
+            "num_workers": job.num_workers,
+            "seed": seed,
+            "dataset": recipe.dataset,
+        }
+        info: Any = _THREADS_INFO if self._is_thread else _utils.worker.WorkerInfo(**facts)
+        if self._is_thread:
+            vars(info).update(facts)
+        _utils.worker._worker_info = info
         if recipe.worker_init_fn is not None:
             recipe.worker_init_fn(job.worker)
-        _collate.install_hook(self._link)
+        if not self._is_thread:
+            _collate.install_hook(self._link)
 
-    def _begin_epoch(self, pickled_setup: bytes, batches: int, state: bytes | None) -> None:
-        job, setup = self._job, pickle.loads(pickled_setup)
-        if self._fetcher is not None:
-            # The state of the last epoch is there for a replacement; this dataset is in it already.
-            state = None
-        self._fetcher = Fetcher(self._recipe, setup, (job.worker, job.num_workers), batches, state)
-        if self._recipe.is_stream and state and (batches or setup.epoch):
-            # A stream keeps its `seed`, from which its shards may follow, but not its old draws.
-            seed_globals(_native.batch_seed(job.base_seed + job.worker, setup.epoch, batches))
+    def _begin_epoch(self, start: _native.EpochStart) -> None:
+        job, setup, batches = self._job, pickle.loads(start.setup), start.batches
+        # The state of the last epoch is there for a replacement; this dataset is in it already.
+        state = start.state if self._fetcher is None else None
+        # A stream keeps its `seed`, from which its shards may follow, but not its old draws.
+        seed = _native.batch_seed(job.base_seed + job.worker, setup.epoch, batches)
+        fresh_seed = seed if batches or setup.epoch else None
+        reader = Reader(job.worker, job.num_workers, batches, state, fresh_seed)
+        self._fetcher = open_fetcher(self._recipe, setup, reader)
 
-    def _answer(self, number: int, order: bytes) -> None:
+    def _answer(self, order: _native.Order) -> None:
         assert self._fetcher is not None
-        link, collate_fn = self._link, self._recipe.collate_fn
+        link, collate_fn, number = self._link, self._recipe.collate_fn, order.number
+        index = None if self._recipe.is_stream else pickle.loads(order.indices)
         try:
             try:
-                samples = self._fetcher.samples(number, pickle.loads(order))
+                samples = self._fetcher.samples(number, index)
             finally:
+                self._fetcher.release()
                 if self._job.sends_state and (state := self._fetcher.state()):
                     link.attach_state(state)
+            if samples is STREAM_ENDED:
+                link.end()
+                return
             is_default = collate_fn is default_collate and _collate.may_collate_natively()
             if is_default and link.reply_collated(samples):
                 return
             # Nothing here may keep the batch, or its tensors would have to be copied.
             holder = [self._heap.collate(collate_fn, samples)]
-        except StopIteration:
-            if not self._recipe.is_stream:
-                raise
-            link.end()
-            return
+        except StopIteration as stop:
+            raise self._recipe.stray_stop(number, index) from stop
         del samples
         link.reply(holder, self._packer)

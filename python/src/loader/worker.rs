@@ -1,21 +1,19 @@
 //! A worker's end of the engine.
 
 use pinlane::{Layout, Sender, SenderOptions, TensorMut, Value};
-use pinlane_loader::engine::{self, Work};
+use pinlane_loader::internal::{self as engine, Work};
 use pyo3::{
-    IntoPyObjectExt,
     prelude::*,
     types::{PyBytes, PyList},
 };
 
 use super::{
     collate::{self, Collator},
-    engine::Engine,
     lease::Leases,
 };
 use crate::{
     error::{ClosedError, Failure, Result},
-    guarded::{Deadline, Guarded, Turn},
+    guarded::{Deadline, Guarded},
     outlet::{Outlet, Sends},
 };
 
@@ -25,11 +23,26 @@ impl Sends for engine::Worker {
     }
 }
 
+/// An epoch begins, of which this worker's predecessors have made `batches`.
+#[pyclass(frozen, get_all, module = "pinlane._native")]
+pub struct EpochStart {
+    setup: Vec<u8>,
+    batches: u64,
+    state: Option<Vec<u8>>,
+}
+
+/// A batch to make.
+#[pyclass(frozen, get_all, module = "pinlane._native")]
+pub struct Order {
+    number: u64,
+    indices: Vec<u8>,
+}
+
 /// [`Work`], free of the worker's lock.
+#[derive(IntoPyObject)]
 enum Task {
-    Epoch(Vec<u8>, u64, Option<Vec<u8>>),
-    Order(u64, Vec<u8>),
-    Stop,
+    Epoch(EpochStart),
+    Order(Order),
 }
 
 #[pyclass(frozen, module = "pinlane._native")]
@@ -52,46 +65,43 @@ impl Worker {
 
 #[pymethods]
 impl Worker {
-    /// Connects. `engine` is the consumer, if this thread is that too. Otherwise this process ends
-    /// within a second of the consumer's.
+    /// Connects. A worker that has a process of its own ends it within a second of the consumer's.
     #[new]
-    #[pyo3(signature = (address, engine = None))]
-    fn new(py: Python<'_>, address: &str, engine: Option<Py<Engine>>) -> Result<Self> {
+    fn new(py: Python<'_>, address: &str, has_own_process: bool) -> Result<Self> {
         let worker = py.detach(|| -> pinlane::Result<_> {
             let worker = engine::Worker::connect(address, SenderOptions::new())?;
-            if engine.is_none() {
+            if has_own_process {
                 worker.start_watchdog()?;
             }
             Ok(worker)
         });
         let worker = worker.map_err(Failure::not_found_as::<ClosedError>)?;
-        let turn = engine.map(|it| Box::new(move || it.get().take_turn()) as Turn);
         Ok(Self {
-            worker: Guarded::new("worker", worker).taking_turns(turn),
+            worker: Guarded::new("worker", worker),
             leases: Leases::default(),
         })
     }
 
-    /// `(number, order)`, `(None, (setup, batches, state))` for a new epoch, or `None` to stop.
-    fn next<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyAny>> {
-        let task = self.worker.wait(py, Deadline::NEVER, |worker, wait| {
+    /// The next thing to do, or `None` to stop.
+    fn next(&self, py: Python<'_>) -> Result<Option<Task>> {
+        self.worker.wait(py, Deadline::NEVER, |worker, wait| {
             Ok(match worker.next(wait)? {
                 Work::Epoch {
                     setup,
                     batches,
                     state,
                     ..
-                } => Task::Epoch(setup.into(), batches, state.map(Into::into)),
-                Work::Order { number, order } => Task::Order(number, order.into()),
-                Work::Stop => Task::Stop,
+                } => Some(Task::Epoch(EpochStart {
+                    setup: setup.into(),
+                    batches,
+                    state: state.map(Into::into),
+                })),
+                Work::Order { number, order } => Some(Task::Order(Order {
+                    number,
+                    indices: order.into(),
+                })),
+                Work::Stop => None,
             })
-        })?;
-        Ok(match task {
-            Task::Epoch(setup, batches, state) => {
-                (py.None(), (setup, batches, state)).into_bound_py_any(py)?
-            }
-            Task::Order(number, order) => (number, order).into_bound_py_any(py)?,
-            Task::Stop => py.None().into_bound(py),
         })
     }
 

@@ -1,33 +1,71 @@
-//! The consumer's end: drives the schedule with what the receiver reports.
+//! The consumer's end: tells the supervisor what the receiver and the clock say, and carries its
+//! orders to the workers.
 
 mod traffic;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use pinlane::{Error, ErrorKind, Receiver, ReceiverOptions, Result, Wait};
+use pinlane::{Batch, Error, ErrorKind, LaneId, Receiver, ReceiverOptions, Result, Wait};
 
 use super::message::{Address, Message};
-use super::roster::{Roster, Status};
-use super::{Death, Meter, Pending, Stats, Step};
-use crate::error::{ensure, fault};
-use crate::schedule::{Awaited, Dispatch, Plan, Position, Schedule};
+use crate::error::ensure;
+use crate::schedule::{Awaited, Plan, Position, Receipt, Schedule};
+use crate::supervisor::{Action, Death, Life, Pending, Policy, Supervisor, Task};
 
 /// Far above real use; they keep a mistyped count from exhausting the machine.
 const MAX_WORKERS: usize = 4096;
 const MAX_PREFETCH: usize = 1 << 16;
 
-/// A schedule over one receiver, which outlives any number of generations of workers.
+/// One outcome of [`Engine::next`].
+#[derive(Debug)]
+pub enum Step {
+    /// A worker's answer, and what it adds to the position.
+    Reply(Reply, Receipt),
+    /// Do this to that worker, and answer through [`Engine::observe`].
+    Perform(usize, Task),
+    /// A worker is gone. Every call says so until [`Engine::retry`] or a new epoch.
+    Died(Box<Death>),
+    /// No order is outstanding, and no dismissed worker is left.
+    Idle,
+}
+
+/// The answer to an order.
+#[derive(Debug)]
+pub enum Reply {
+    /// The batch.
+    Batch(Batch),
+    /// The worker's description of a failure, which takes the batch's place.
+    Failed(Batch),
+    /// The worker's stream is over for this epoch.
+    Ended,
+}
+
+/// How the engine reaches one worker.
+#[derive(Default)]
+struct Contact {
+    /// What its lane will be called. It changes with each start, so that nothing of a predecessor
+    /// can be mistaken for it.
+    label: String,
+    lane: Option<LaneId>,
+    /// A state that came ahead of the reply that it belongs to.
+    state: Option<Vec<u8>>,
+}
+
+/// A supervisor over one receiver, which outlives any number of generations of workers.
 pub struct Engine {
     receiver: Receiver,
-    channel: String,
-    schedule: Schedule,
-    roster: Roster,
-    /// The current epoch's number and setup; `None` before the first, and after a cancellation.
+    options: ReceiverOptions,
+    /// How many batches the receiver lets one worker have in flight.
+    depth: usize,
+    supervisor: Supervisor,
+    contacts: Vec<Contact>,
+    /// The current epoch's number and setup.
     epoch: Option<(u64, Vec<u8>)>,
     /// Changes whenever earlier replies become stale.
     run: u64,
+    starts: u64,
+    respawns: u64,
     scratch: Vec<u8>,
-    meter: Meter,
 }
 
 fn check(plan: Plan) -> Result<()> {
@@ -44,26 +82,43 @@ fn check(plan: Plan) -> Result<()> {
     Ok(())
 }
 
+fn bind(options: &ReceiverOptions, depth: usize) -> Result<Receiver> {
+    // Lanes come and go with the workers, and that never ends the channel.
+    let options = options.clone().expected_lanes(usize::MAX);
+    options.in_flight(depth).bind(&pinlane::unique_name())
+}
+
 impl Engine {
-    /// Binds a channel of its own, ready for the first generation of workers.
-    pub fn bind(options: ReceiverOptions, plan: Plan) -> Result<Self> {
+    /// Binds a channel of its own. [`next`](Self::next) will ask for the workers to be started.
+    pub fn bind(options: ReceiverOptions, plan: Plan, policy: Policy) -> Result<Self> {
         check(plan)?;
-        let channel = pinlane::unique_name();
-        // Lanes come and go with the workers, and that never ends the channel.
-        let options = options.expected_lanes(usize::MAX);
-        let receiver = options.in_flight(plan.deepest_queue()).bind(&channel)?;
-        let mut roster = Roster::default();
-        roster.open(plan.workers);
         Ok(Self {
-            receiver,
-            channel,
-            schedule: Schedule::new(plan),
-            roster,
+            receiver: bind(&options, plan.deepest_queue())?,
+            options,
+            depth: plan.deepest_queue(),
+            supervisor: Supervisor::new(plan, policy),
+            contacts: (0..plan.workers).map(|_| Contact::default()).collect(),
             epoch: None,
             run: 0,
+            starts: 0,
+            respawns: 0,
             scratch: Vec::new(),
-            meter: Meter::default(),
         })
+    }
+
+    /// Begins a new generation of workers. They get the same arenas, unless they need a deeper
+    /// channel. Any worker that is left of the last generation is cut off.
+    pub fn restart(&mut self, plan: Plan, policy: Policy) -> Result<()> {
+        check(plan)?;
+        (0..self.contacts.len()).for_each(|worker| self.disconnect(worker));
+        if plan.deepest_queue() > self.depth {
+            self.receiver = bind(&self.options, plan.deepest_queue())?;
+            self.depth = plan.deepest_queue();
+        }
+        self.supervisor = Supervisor::new(plan, policy);
+        self.contacts = (0..plan.workers).map(|_| Contact::default()).collect();
+        self.epoch = None;
+        Ok(())
     }
 
     /// The receiver, for its counters and its interrupter.
@@ -76,274 +131,153 @@ impl Engine {
         &mut self.receiver
     }
 
-    /// What to give to [`Worker::connect`](super::Worker::connect). It changes when the worker is
-    /// replaced. No worker can connect to the address of a seat that does not exist.
+    pub(crate) fn supervisor(&self) -> &Supervisor {
+        &self.supervisor
+    }
+
+    pub(crate) fn supervisor_mut(&mut self) -> &mut Supervisor {
+        &mut self.supervisor
+    }
+
+    fn schedule(&self) -> &Schedule {
+        &self.supervisor.schedule
+    }
+
+    /// What to give to [`Worker::connect`](super::Worker::connect) when asked to start `worker`.
     pub fn address(&self, worker: usize) -> String {
-        let seat = self.roster.seats.get(worker);
-        Address::join(seat.map_or("", |seat| &seat.label), &self.channel)
+        Address::join(&self.contacts[worker].label, self.receiver.name())
     }
 
-    /// Dismisses the workers and makes room for new ones, who will get the same arenas.
-    pub fn restart(&mut self, plan: Plan) -> Result<()> {
-        check(plan)?;
-        self.dismiss();
-        self.schedule = Schedule::new(plan);
-        self.roster.open(plan.workers);
-        Ok(())
+    /// How many workers have been replaced.
+    pub fn respawns(&self) -> u64 {
+        self.respawns
     }
 
-    /// Cancels all orders and tells the workers to stop. Never waits.
-    pub fn dismiss(&mut self) {
-        self.forget_epoch();
-        self.tell_all(Message::Stop);
-        self.roster.dismiss();
-    }
-
-    /// Drops the batches of dismissed workers until their lanes have ended.
-    pub fn drain(&mut self, wait: impl Into<Wait>) -> Result<()> {
-        let wait = wait.into();
-        while let Some(&lane) = self.roster.leaving.first() {
-            let event = self.receiver.next_event_from(lane, wait)?;
-            self.absorb(event);
-        }
-        Ok(())
+    /// Counts the replies that have been taken in this epoch.
+    pub fn position(&self) -> &Position {
+        self.schedule().position()
     }
 
     /// Starts an epoch at `from`. Earlier orders are skipped, and their batches dropped.
     pub fn begin_epoch(&mut self, epoch: u64, setup: &[u8], from: Position) -> Result<()> {
-        let has_seats = !self.roster.seats.is_empty();
-        ensure!(has_seats, Closed, "the workers have been dismissed");
-        let begun = self.schedule.begin(from);
+        let is_open = !self.supervisor.is_dismissed();
+        ensure!(is_open, Closed, "the workers have been dismissed");
+        let begun = self.supervisor.begin(from);
         begun.map_err(|why| Error::new(ErrorKind::InvalidData, why))?;
-        self.forget_epoch();
+        self.run += 1;
         self.epoch = Some((epoch, setup.to_vec()));
-        tracing::debug!(epoch, from = self.next_number(), "epoch begins");
-        for worker in 0..self.roster.seats.len() {
-            self.brief(worker);
-        }
+        tracing::debug!(epoch, from = self.position().delivered, "epoch begins");
+        (0..self.contacts.len()).for_each(|worker| self.brief(worker));
         Ok(())
     }
 
-    /// Gives up the rest of the epoch. The position stays.
-    pub fn cancel(&mut self) {
-        self.forget_epoch();
-        self.tell_all(Message::Cancel);
-    }
-
-    fn forget_epoch(&mut self) {
+    /// Tells the workers to leave, and gives them `patience` to finish their batches. Call
+    /// [`next`](Self::next) until it is idle to see them go.
+    pub fn dismiss(&mut self, patience: Duration) {
+        self.supervisor.dismiss(Instant::now() + patience);
         self.run += 1;
-        self.epoch = None;
-        self.schedule.cancel();
-        self.meter.pause();
-        for seat in &mut self.roster.seats {
-            seat.state = None;
+        (0..self.contacts.len()).for_each(|worker| self.brief(worker));
+    }
+
+    /// The next order's number, if there is room for it beside `reserved` other batches.
+    pub fn wanted(&self, reserved: usize) -> Option<u64> {
+        self.schedule().wanted(reserved)
+    }
+
+    /// Queues the epoch's next order, unless no worker takes any.
+    pub fn submit(&mut self, order: &[u8]) {
+        let ready = |worker: usize| ready(&self.receiver, &self.contacts[worker]);
+        if let Some((worker, number)) = self.supervisor.schedule.submit(order, ready) {
+            Message::Order { number, order }.encode(&mut self.scratch);
+            self.send(worker);
         }
     }
 
-    /// Queues the epoch's next order. Returns false, and queues nothing, if that order was
-    /// delivered before a resume or if the engine [is exhausted](Self::is_exhausted).
-    pub fn submit(&mut self, order: &[u8]) -> bool {
-        if self.is_exhausted() {
-            return false;
+    fn awaited_workers(&self) -> std::ops::Range<usize> {
+        match self.schedule().awaited() {
+            Awaited::Nobody => 0..0,
+            Awaited::Anybody => 0..self.contacts.len(),
+            Awaited::Worker(worker) => worker..worker + 1,
         }
-        let number = self.next_number();
-        let ready = |worker| ready(&self.receiver, &self.roster, worker);
-        let Some(worker) = self.schedule.submit(order, ready) else {
-            return false;
-        };
-        Message::Order { number, order }.encode(&mut self.scratch);
-        self.send(worker);
-        true
     }
 
-    /// Whether fewer orders are outstanding than the plan asks for.
-    pub fn has_room(&self) -> bool {
-        !self.is_exhausted() && self.schedule.has_room()
+    /// Whether [`next`](Self::next) has no reply to wait for.
+    pub fn is_ready(&self) -> bool {
+        let awaited = &self.contacts[self.awaited_workers()];
+        awaited.is_empty() || awaited.iter().any(|it| ready(&self.receiver, it) > 0)
     }
 
-    /// Whether no order can be queued: every stream has ended, or no epoch is under way.
-    pub fn is_exhausted(&self) -> bool {
-        self.epoch.is_none() || self.schedule.is_exhausted()
-    }
-
-    /// How many orders have not been delivered.
-    pub fn outstanding(&self) -> usize {
-        self.schedule.outstanding()
-    }
-
-    /// The number that the next order will have.
-    pub fn next_number(&self) -> u64 {
-        self.schedule.next_number()
+    /// The orders of which [`next`](Self::next) would take any.
+    pub fn awaited(&self) -> Vec<Pending> {
+        let workers = self.awaited_workers();
+        workers
+            .filter_map(|it| self.supervisor.pending(it))
+            .collect()
     }
 
     /// Waits for the next step. After a timeout or an interrupt nothing is lost.
     pub fn next(&mut self, wait: impl Into<Wait>) -> Result<Step> {
-        let is_ready = |worker| ready(&self.receiver, &self.roster, worker) > 0;
-        let entered = self.meter.enter(match self.schedule.awaited() {
-            Awaited::Nobody => true,
-            Awaited::Anybody => (0..self.roster.seats.len()).any(is_ready),
-            Awaited::Worker(worker) => is_ready(worker),
-        });
-        let step = self.advance(wait.into());
-        let batch = match &step {
-            Ok(Step::Batch(reply)) => Some(&reply.batch),
-            _ => None,
-        };
-        self.meter.leave(entered, batch);
-        step
-    }
-
-    fn advance(&mut self, wait: Wait) -> Result<Step> {
-        self.drop_leftovers()?;
+        let wait = wait.into();
         loop {
-            if let Some(death) = self.death() {
-                return Ok(Step::Died(death));
-            }
-            let event = match self.schedule.awaited() {
-                Awaited::Nobody => return Ok(Step::Idle),
-                Awaited::Anybody => self.receiver.next_event(wait),
-                Awaited::Worker(worker) => match self.roster.lane_of(worker) {
-                    Some(lane) => self.receiver.next_event_from(lane, wait),
-                    None => self.receiver.next_change(wait),
-                },
+            let (from, wake_at) = match self.supervisor.action(Instant::now()) {
+                Action::Receive(from, wake_at) => (from, wake_at),
+                Action::Raise(death) => return Ok(Step::Died(death)),
+                Action::Idle => return Ok(Step::Idle),
+                Action::Perform(worker, task) => {
+                    if let Task::Start(replaces) = &task {
+                        self.disconnect(worker);
+                        self.starts += 1;
+                        self.respawns += u64::from(replaces.is_some());
+                        self.contacts[worker].label = Address::label(worker, self.starts);
+                    }
+                    return Ok(Step::Perform(worker, task));
+                }
             };
-            if let Some(step) = self.absorb(event?) {
-                return Ok(step);
+            let wake_at = wake_at.filter(|&at| match wait {
+                Wait::Until(end) => at < end,
+                _ => wait != Wait::Never,
+            });
+            match self.receive(from, wake_at.map_or(wait, Wait::Until)) {
+                Ok(Some((reply, receipt))) => return Ok(Step::Reply(reply, receipt)),
+                Err(error) if wake_at.is_none() || error.kind() != ErrorKind::Timeout => {
+                    return Err(error);
+                }
+                _ => {}
             }
         }
     }
 
-    /// Lets in the workers that have connected, so that they get their orders. Never waits.
-    pub fn poll(&mut self) -> Result<()> {
-        while let Some(event) = if_there(self.receiver.next_change(Wait::Never))? {
-            self.absorb(event);
-        }
-        self.drop_leftovers()
+    /// Waits for the next reply or the next change of a lane, and leaves all tasks and deaths to
+    /// [`next`](Self::next). For a thread that takes batches ahead.
+    pub fn take(&mut self, wait: Wait) -> Result<Option<(Reply, Receipt)>> {
+        self.receive(self.schedule().awaited(), wait)
     }
 
-    /// Sleeps until `end` at the latest, or until an interrupt, and takes no reply.
-    pub(crate) fn pause(&mut self, end: Instant) -> Result<()> {
-        if let Some(event) = if_there(self.receiver.next_change(end))? {
-            self.absorb(event);
+    /// Waits until every worker that was started has connected, and so has its orders.
+    pub fn await_start(&mut self, wait: Wait) -> Result<()> {
+        while self.supervisor.is_starting() {
+            self.receive(Awaited::Nobody, wait)?;
         }
         Ok(())
     }
 
-    /// Nobody awaits the batches of dismissed workers, and they would hold their arenas.
-    fn drop_leftovers(&mut self) -> Result<()> {
-        let mut at = 0;
-        while let Some(&lane) = self.roster.leaving.get(at) {
-            match if_there(self.receiver.next_event_from(lane, Wait::Never))? {
-                Some(event) => drop(self.absorb(event)),
-                None => at += 1,
-            }
+    /// Answers a [`Task`].
+    pub fn observe(&mut self, worker: usize, life: Life) {
+        // A worker that has ended may have connected since the last look, and then its lane tells
+        // more. Any error will be met again by the next receive.
+        while matches!(life, Life::Ended(_)) && self.receive(Awaited::Nobody, Wait::Never).is_ok() {
         }
-        Ok(())
+        self.supervisor.observe(worker, life, Instant::now());
     }
 
-    fn death(&self) -> Option<Death> {
-        let mut seats = self.roster.seats.iter().enumerate();
-        seats.find_map(|(worker, seat)| match &seat.status {
-            Status::Dead { tries, cause } => Some(Death {
-                worker,
-                pid: seat.pid,
-                had_joined: seat.had_joined,
-                lost: self.pending(worker).collect(),
-                tries: *tries,
-                cause: cause.clone(),
-            }),
-            _ => None,
-        })
-    }
-
-    /// Reports that a worker's process has ended, which no lane can tell before it has connected.
-    pub fn notice_exit(&mut self, worker: usize) -> Result<()> {
-        // It may have connected since the last look, and then its lane tells more.
-        self.poll()?;
-        let status = self.roster.seats.get(worker).map(|seat| &seat.status);
-        if let Some(Status::Starting) = status {
-            self.bury(worker, fault!(PeerDied, "it never connected"));
-        }
-        Ok(())
-    }
-
-    /// Makes room for a worker in this one's place, at a new [`address`](Self::address). It will
-    /// be given the lost orders.
-    pub fn replace(&mut self, worker: usize) {
-        if worker < self.roster.seats.len() {
-            if let Some(lane) = self.roster.lane_of(worker) {
-                self.receiver.disconnect(lane);
-            }
-            self.roster.reopen(worker);
-            self.meter.stats.respawns += 1;
-        }
-    }
-
-    fn pending(&self, worker: usize) -> impl Iterator<Item = Pending> {
-        let orders = self.schedule.orders(worker).iter();
-        orders.map(move |order| Pending {
-            worker,
-            number: order.number,
-            order: order.bytes.clone(),
-        })
-    }
-
-    /// The orders of which [`next`](Self::next) would deliver any.
-    pub fn awaited(&self) -> Vec<Pending> {
-        let workers = match self.schedule.awaited() {
-            Awaited::Worker(worker) => worker..worker + 1,
-            _ => 0..self.schedule.plan().workers,
-        };
-        workers.filter_map(|w| self.pending(w).next()).collect()
-    }
-
-    /// The order of the reply that [`next`](Self::next) has just returned, until the next `submit`.
-    pub fn last_order(&self) -> &[u8] {
-        self.schedule.last_order()
-    }
-
-    /// A worker's process id, if it has connected and the platform tells.
-    pub fn pid(&self, worker: usize) -> Option<u32> {
-        self.roster.seats.get(worker)?.pid
-    }
-
-    /// Whether a worker is connected.
-    pub fn has_joined(&self, worker: usize) -> bool {
-        self.roster.lane_of(worker).is_some()
-    }
-
-    /// What [`next`](Self::next) has returned of this epoch.
-    pub fn position(&self) -> Position {
-        self.schedule.position()
-    }
-
-    /// The counters of all generations together.
-    pub fn stats(&self) -> Stats {
-        let mut stats = self.meter.stats.clone();
-        stats.transport = self.receiver.stats();
-        stats
-    }
-
-    /// Ends a round of introductions: its replies were not the consumer's batches, and they have
-    /// shown how orders should be dispatched.
-    pub(crate) fn settle(&mut self, dispatch: Dispatch) {
-        self.schedule.set_dispatch(dispatch);
-        let respawns = self.meter.stats.respawns;
-        self.meter = Meter::default();
-        self.meter.stats.respawns = respawns;
+    /// Lets a worker whose death has been raised be replaced, if its part can be taken up.
+    pub fn retry(&mut self, worker: usize) {
+        self.supervisor.retry(worker);
     }
 }
 
-/// How many of a worker's replies have arrived and not been delivered.
-fn ready(receiver: &Receiver, roster: &Roster, worker: usize) -> usize {
-    let info = roster.lane_of(worker).and_then(|lane| receiver.lane(lane));
+/// How many of a worker's replies have arrived and not been taken.
+fn ready(receiver: &Receiver, contact: &Contact) -> usize {
+    let info = contact.lane.and_then(|lane| receiver.lane(lane));
     info.map_or(0, |info| info.waiting())
-}
-
-/// The outcome of a call that does not wait, with "nothing yet" as `None`.
-fn if_there<T>(outcome: Result<T>) -> Result<Option<T>> {
-    match outcome {
-        Err(error) if error.kind() == ErrorKind::Timeout => Ok(None),
-        outcome => outcome.map(Some),
-    }
 }

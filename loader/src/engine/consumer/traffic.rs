@@ -1,91 +1,106 @@
 //! What the engine does with each event of its receiver, and how it tells workers of their orders.
 
-use pinlane::{Batch, Error, ErrorKind, Event, LaneId, Value};
+use std::time::Instant;
 
-use super::Engine;
+use pinlane::{Batch, Error, ErrorKind, Event, LaneId, Result, Value, Wait};
+
+use super::{Engine, Reply};
 use crate::engine::message::{Answer, Message, Ticket};
-use crate::engine::roster::Status;
-use crate::engine::{Reply, Step};
 use crate::error::fault;
-use crate::schedule::Order;
+use crate::schedule::{Awaited, Order, Receipt};
+use crate::supervisor::LaneEnd;
 
 impl Engine {
-    pub(super) fn absorb(&mut self, event: Event) -> Option<Step> {
-        match event {
-            Event::Batch(batch) => return self.accept(batch),
-            Event::Joined(lane) => self.admit(lane),
-            Event::Ended(lane) => self.part(lane, fault!(Closed, "it closed its lane")),
-            Event::Lost(lane, cause) => self.part(lane, cause),
-            _ => {}
+    pub(super) fn receive(
+        &mut self,
+        from: Awaited,
+        wait: Wait,
+    ) -> Result<Option<(Reply, Receipt)>> {
+        let lane = match from {
+            Awaited::Worker(worker) => self.contacts[worker].lane,
+            _ => None,
+        };
+        let event = match lane {
+            Some(lane) => self.receiver.next_event_from(lane, wait),
+            None if from == Awaited::Anybody => self.receiver.next_event(wait),
+            None => self.receiver.next_change(wait),
+        };
+        let (lane, cause) = match event? {
+            Event::Batch(batch) => return Ok(self.accept(batch)),
+            Event::Ended(lane) => (lane, fault!(Closed, "it closed its lane")),
+            Event::Lost(lane, cause) => (lane, cause),
+            Event::Joined(lane) => {
+                self.admit(lane);
+                return Ok(None);
+            }
+            _ => return Ok(None),
+        };
+        if let Some(worker) = self.worker_on(lane) {
+            self.lose(worker, cause);
         }
-        None
+        Ok(None)
+    }
+
+    fn worker_on(&self, lane: LaneId) -> Option<usize> {
+        self.contacts.iter().position(|it| it.lane == Some(lane))
     }
 
     fn admit(&mut self, lane: LaneId) {
-        let seated = self.receiver.lane(lane).and_then(|info| {
-            let worker = self.roster.expecting(info.label())?;
-            Some((worker, info.pid()))
-        });
-        let Some((worker, pid)) = seated else {
-            // Dismissed or given up before it connected.
-            self.receiver.disconnect(lane);
-            return;
-        };
-        tracing::debug!(worker, pid, "worker joined");
-        let seat = &mut self.roster.seats[worker];
-        (seat.status, seat.pid, seat.had_joined) = (Status::Joined(lane), pid, true);
-        self.brief(worker);
-    }
-
-    fn part(&mut self, lane: LaneId, cause: Error) {
-        match self.roster.worker_on(lane) {
-            Some(worker) => self.bury(worker, cause),
-            None => self.roster.leaving.retain(|&leaving| leaving != lane),
+        let info = self.receiver.lane(lane);
+        let worker =
+            info.and_then(|info| self.contacts.iter().position(|it| it.label == info.label()));
+        match worker.filter(|&worker| self.supervisor.connected(worker)) {
+            Some(worker) => {
+                tracing::debug!(worker, "worker joined");
+                self.contacts[worker].lane = Some(lane);
+                self.brief(worker);
+            }
+            // It was given up before it connected.
+            None => self.receiver.disconnect(lane),
         }
     }
 
-    fn accept(&mut self, batch: Batch) -> Option<Step> {
-        let worker = self.roster.worker_on(batch.lane())?;
+    fn accept(&mut self, batch: Batch) -> Option<(Reply, Receipt)> {
+        let worker = self.worker_on(batch.lane())?;
         let ticket = Ticket(pinlane::internal::ticket(&batch));
         if !ticket.is_of_run(self.run) {
             return None;
         }
-        let first = self.schedule.orders(worker).front();
-        let Some(number) = first.map(|o| o.number).filter(|&n| ticket.is_for_order(n)) else {
-            self.expel(worker, fault!(Protocol, "it answered out of turn"));
+        let first = self.schedule().orders(worker).front();
+        if !first.is_some_and(|order| ticket.is_for_order(order.number)) {
+            self.lose(worker, fault!(Protocol, "it answered out of turn"));
             return None;
-        };
-        let state = self.roster.seats[worker].state.take();
-        let step = match ticket.answer() {
-            Answer::Batch => Step::Batch,
-            Answer::Failed => Step::Failed,
-            Answer::Ended => {
-                self.schedule.end(worker, state);
-                return Some(Step::Ended(worker));
-            }
+        }
+        let (bytes, reply) = match ticket.answer() {
+            Answer::Batch => (Some(batch.byte_len()), Reply::Batch(batch)),
+            Answer::Failed => (Some(0), Reply::Failed(batch)),
+            Answer::Ended => (None, Reply::Ended),
             Answer::State => {
                 match batch.into_value() {
-                    Value::Bytes(state) => self.roster.seats[worker].state = Some(state),
-                    _ => self.expel(worker, fault!(Protocol, "its state is not bytes")),
+                    Value::Bytes(state) => self.contacts[worker].state = Some(state),
+                    _ => self.lose(worker, fault!(Protocol, "its state is not bytes")),
                 }
                 return None;
             }
         };
-        tracing::trace!(worker, number, "order delivered");
-        self.schedule.deliver(worker, batch.byte_len(), state);
-        Some(step(Reply {
-            worker,
-            number,
-            batch,
-        }))
+        let state = self.contacts[worker].state.take();
+        let receipt = self.supervisor.replied(worker, bytes, state)?;
+        tracing::trace!(worker, number = receipt.number, "reply taken");
+        Some((reply, receipt))
     }
 
-    /// Tells a worker the epoch, where it stands in it, and all its orders.
+    /// Tells a worker to leave, or else the epoch, where it stands in it, and all its orders.
     pub(super) fn brief(&mut self, worker: usize) {
+        self.contacts[worker].state = None;
+        if self.supervisor.is_dismissed() {
+            let exit_millis = self.supervisor.exit_time().as_millis() as u64;
+            Message::Stop { exit_millis }.encode(&mut self.scratch);
+            return self.send(worker);
+        }
         let Some((epoch, setup)) = &self.epoch else {
             return;
         };
-        let position = self.schedule.worker_position(worker);
+        let position = &self.supervisor.schedule.position().workers[worker];
         let message = Message::Epoch {
             run: self.run,
             epoch: *epoch,
@@ -95,46 +110,40 @@ impl Engine {
         };
         message.encode(&mut self.scratch);
         self.send(worker);
-        for at in 0..self.schedule.orders(worker).len() {
-            let Order { number, bytes } = &self.schedule.orders(worker)[at];
+        for at in 0..self.schedule().orders(worker).len() {
+            let Order { number, bytes } = &self.supervisor.schedule.orders(worker)[at];
             let (number, order) = (*number, &bytes[..]);
             Message::Order { number, order }.encode(&mut self.scratch);
             self.send(worker);
         }
     }
 
-    pub(super) fn tell_all(&mut self, message: Message<'_>) {
-        message.encode(&mut self.scratch);
-        for worker in 0..self.roster.seats.len() {
-            self.send(worker);
-        }
-    }
-
-    /// Sends the message in `scratch`, if the worker has joined.
+    /// Sends the message in `scratch`, if the worker has a lane.
     pub(super) fn send(&mut self, worker: usize) {
-        let Some(lane) = self.roster.lane_of(worker) else {
-            return;
-        };
-        if let Err(error) = self.receiver.send_message(lane, &self.scratch) {
+        use ErrorKind::{Closed, Forked, PeerDied};
+        if let Some(lane) = self.contacts[worker].lane
+            && let Err(error) = self.receiver.send_message(lane, &self.scratch)
             // A lane that has ended says so itself, after the batches that it still holds.
             // In a forked child, the next receive does.
-            use ErrorKind::{Closed, Forked, PeerDied};
-            if !matches!(error.kind(), Closed | PeerDied | Forked) {
-                self.expel(worker, error);
-            }
+            && !matches!(error.kind(), Closed | PeerDied | Forked)
+        {
+            self.lose(worker, error);
         }
     }
 
-    fn expel(&mut self, worker: usize, cause: Error) {
-        if let Some(lane) = self.roster.lane_of(worker) {
+    fn lose(&mut self, worker: usize, cause: Error) {
+        tracing::debug!(worker, %cause, "worker's lane has ended");
+        self.disconnect(worker);
+        let end = match cause.kind() {
+            ErrorKind::Closed | ErrorKind::PeerDied => LaneEnd::Left(cause),
+            _ => LaneEnd::CutOff(cause),
+        };
+        self.supervisor.lane_ended(worker, end, Instant::now());
+    }
+
+    pub(super) fn disconnect(&mut self, worker: usize) {
+        if let Some(lane) = self.contacts[worker].lane.take() {
             self.receiver.disconnect(lane);
         }
-        self.bury(worker, cause);
-    }
-
-    pub(super) fn bury(&mut self, worker: usize, cause: Error) {
-        let tries = self.schedule.note_death(worker);
-        tracing::debug!(worker, tries, %cause, "worker is gone");
-        self.roster.seats[worker].status = Status::Dead { tries, cause };
     }
 }

@@ -1,11 +1,13 @@
-//! The engine as the Python and C loaders use it, with workers that it did not start.
+//! The engine as the Python loader uses it, with workers that the test starts.
 
 use std::thread::{self, JoinHandle};
 
 use pinlane::{DType, ErrorKind, Layout, ReceiverOptions, SenderOptions, Value, Wait};
-use pinlane_loader::engine::{Dispatch, Engine, Plan, Position, Step, Work, Worker};
+use pinlane_loader::internal::{
+    Death, Dispatch, Engine, Life, Plan, Policy, Position, Reply, Step, Task, Work, Worker,
+};
 
-use crate::support::{PATIENCE, assert_error, eventually};
+use crate::support::{PATIENCE, assert_error};
 
 const PLAN: Plan = Plan {
     workers: 2,
@@ -15,8 +17,8 @@ const PLAN: Plan = Plan {
 };
 
 /// Answers with a large tensor that starts with the epoch's setup and the order.
-fn echo(engine: &Engine, worker: usize) -> JoinHandle<()> {
-    let mut worker = Worker::connect(&engine.address(worker), SenderOptions::new()).unwrap();
+fn echo(address: &str) -> JoinHandle<()> {
+    let mut worker = connect(address);
     thread::spawn(move || {
         let mut prefix = Vec::new();
         loop {
@@ -36,126 +38,146 @@ fn echo(engine: &Engine, worker: usize) -> JoinHandle<()> {
     })
 }
 
+fn connect(address: &str) -> Worker {
+    Worker::connect(address, SenderOptions::new()).unwrap()
+}
+
+fn bind() -> Engine {
+    Engine::bind(ReceiverOptions::new(), PLAN, Policy::default()).unwrap()
+}
+
+/// The address of the worker that the engine wants started.
+fn start(engine: &mut Engine) -> String {
+    let Ok(Step::Perform(worker, Task::Start(_))) = engine.next(Wait::Never) else {
+        panic!("no worker is wanted");
+    };
+    engine.observe(worker, Life::Running(None));
+    engine.address(worker)
+}
+
+/// The next step but a task. Asked about a worker, it says that only `ended` have ended.
+fn next(engine: &mut Engine, ended: &[usize]) -> Step {
+    loop {
+        match engine.next(PATIENCE).unwrap() {
+            Step::Perform(worker, Task::Check) if !ended.contains(&worker) => {
+                engine.observe(worker, Life::Running(None));
+            }
+            Step::Perform(worker, _) => engine.observe(worker, Life::Ended(None)),
+            step => return step,
+        }
+    }
+}
+
 fn next_echo(engine: &mut Engine) -> (usize, [u8; 2]) {
-    let Step::Batch(reply) = engine.next(PATIENCE).unwrap() else {
+    let Step::Reply(Reply::Batch(batch), receipt) = next(engine, &[]) else {
         panic!("no batch");
     };
-    let bytes = reply.batch.value().as_tensor().unwrap().as_bytes().unwrap();
-    (reply.worker, [bytes[0], bytes[1]])
+    let bytes = batch.value().as_tensor().unwrap().as_bytes().unwrap();
+    (receipt.worker, [bytes[0], bytes[1]])
+}
+
+fn next_death(engine: &mut Engine) -> Death {
+    match next(engine, &[0]) {
+        Step::Died(death) => *death,
+        step => panic!("{step:?}"),
+    }
 }
 
 fn begin(engine: &mut Engine, setup: u8) {
     engine
         .begin_epoch(0, &[setup], Position::default())
         .unwrap();
-    assert!((0..4).all(|order| engine.submit(&[order])) && !engine.has_room());
+    (0..4).for_each(|order| engine.submit(&[order]));
+    assert_eq!(engine.wanted(0), None);
 }
 
-#[test]
-fn generations_of_workers_share_the_arenas_and_none_of_the_batches() {
-    let mut engine = Engine::bind(ReceiverOptions::new(), PLAN).unwrap();
-    for generation in 0..10 {
-        begin(&mut engine, generation);
-        let threads = [echo(&engine, 0), echo(&engine, 1)];
-        for order in 0..3 {
-            assert_eq!(
-                next_echo(&mut engine),
-                (usize::from(order % 2), [generation, order])
-            );
-        }
-        engine.restart(PLAN).unwrap();
-        engine.drain(PATIENCE).unwrap();
-        threads.into_iter().for_each(|it| it.join().unwrap());
-        assert!(matches!(engine.next(Wait::Never), Ok(Step::Idle)));
-    }
-    let stats = engine.stats();
-    assert!(
-        stats.batches == 30 && stats.transport.peak_arena_bytes < 12 << 20,
-        "{stats:?}"
-    );
-}
-
-#[test]
-fn a_cancelled_epoch_delivers_nothing_more() {
-    let mut engine = Engine::bind(ReceiverOptions::new(), PLAN).unwrap();
-    let threads = [echo(&engine, 0), echo(&engine, 1)];
-    eventually(|| engine.poll().is_ok() && engine.has_joined(0) && engine.has_joined(1));
-    begin(&mut engine, 1);
-    assert_eq!(next_echo(&mut engine), (0, [1, 0]));
-    engine.cancel();
-    assert!(!engine.submit(&[9]) && engine.position().delivered == 1);
-    assert!(matches!(engine.next(Wait::Never), Ok(Step::Idle)));
-    begin(&mut engine, 2);
-    assert_eq!(
-        [next_echo(&mut engine), next_echo(&mut engine)],
-        [(0, [2, 0]), (1, [2, 1])]
-    );
-    engine.dismiss();
+fn dismiss(engine: &mut Engine, threads: impl IntoIterator<Item = JoinHandle<()>>) {
+    engine.dismiss(PATIENCE);
+    assert!(matches!(next(engine, &[0, 1]), Step::Idle));
     threads.into_iter().for_each(|it| it.join().unwrap());
 }
 
 #[test]
-fn a_worker_that_was_given_up_cannot_take_its_replacements_orders() {
-    let mut engine = Engine::bind(ReceiverOptions::new(), PLAN).unwrap();
-    begin(&mut engine, 1);
-    assert_eq!(engine.awaited()[0].order, [0]);
-    let old = engine.address(0);
-    engine.notice_exit(0).unwrap();
-    for _ in 0..2 {
-        let Ok(Step::Died(death)) = engine.next(PATIENCE) else {
-            panic!("no death");
-        };
-        let lost: Vec<u64> = death.lost.iter().map(|order| order.number).collect();
-        assert_eq!((death.worker, death.tries, lost), (0, 1, vec![0, 2]));
+fn generations_of_workers_share_the_arenas_and_none_of_the_batches() {
+    let mut engine = bind();
+    for generation in 0..10 {
+        begin(&mut engine, generation);
+        let threads = [(); 2].map(|()| echo(&start(&mut engine)));
+        for order in 0..3 {
+            let worker = usize::from(order % 2);
+            assert_eq!(next_echo(&mut engine), (worker, [generation, order]));
+        }
+        dismiss(&mut engine, threads);
+        engine.restart(PLAN, Policy::default()).unwrap();
     }
-    engine.replace(0);
-    let mut late = Worker::connect(&old, SenderOptions::new()).unwrap();
-    let replacement = echo(&engine, 0);
-    assert_eq!(next_echo(&mut engine), (0, [1, 0]));
-    assert_eq!(late.next(PATIENCE).unwrap(), Work::Stop);
-    engine.dismiss();
-    replacement.join().unwrap();
+    let stats = engine.receiver().stats();
+    assert!(stats.peak_arena_bytes < 12 << 20, "{stats:?}");
 }
 
 #[test]
-fn a_worker_that_ends_right_after_connecting_has_joined() {
-    let mut engine = Engine::bind(ReceiverOptions::new(), PLAN).unwrap();
+fn an_abandoned_epoch_delivers_nothing_more() {
+    let mut engine = bind();
+    let threads = [(); 2].map(|()| echo(&start(&mut engine)));
+    engine.await_start(PATIENCE.into()).unwrap();
+    begin(&mut engine, 1);
+    assert_eq!(next_echo(&mut engine), (0, [1, 0]));
+    assert_eq!(engine.position().delivered, 1);
+    begin(&mut engine, 2);
+    let echoes = [next_echo(&mut engine), next_echo(&mut engine)];
+    assert_eq!(echoes, [(0, [2, 0]), (1, [2, 1])]);
+    dismiss(&mut engine, threads);
+}
+
+#[test]
+fn a_worker_that_was_given_up_cannot_take_its_replacements_orders() {
+    let mut engine = bind();
+    let [old, _] = [(); 2].map(|()| start(&mut engine));
+    begin(&mut engine, 1);
+    assert_eq!(engine.awaited()[0].order, [0]);
+    for _ in 0..2 {
+        let death = next_death(&mut engine);
+        assert_eq!((death.worker, death.lost.unwrap().number), (0, 0));
+    }
+    engine.retry(0);
+    let address = start(&mut engine);
+    let mut late = connect(&old);
+    let replacement = echo(&address);
+    assert_eq!(next_echo(&mut engine), (0, [1, 0]));
+    assert_eq!(late.next(PATIENCE).unwrap(), Work::Stop);
+    dismiss(&mut engine, [replacement]);
+}
+
+#[test]
+fn a_worker_that_ends_right_after_connecting_has_connected() {
+    let mut engine = bind();
+    let [mut address, _] = [(); 2].map(|()| start(&mut engine));
+    begin(&mut engine, 1);
     for _ in 0..200 {
-        drop(Worker::connect(&engine.address(0), SenderOptions::new()).unwrap());
-        engine.notice_exit(0).unwrap();
-        begin(&mut engine, 1);
-        let Ok(Step::Died(death)) = engine.next(PATIENCE) else {
-            panic!("no death");
-        };
-        assert!(death.had_joined);
-        engine.replace(0);
+        drop(connect(&address));
+        engine.observe(0, Life::Ended(None));
+        assert!(next_death(&mut engine).had_connected);
+        engine.retry(0);
+        address = start(&mut engine);
     }
 }
 
 #[test]
 fn a_worker_that_answers_out_of_turn_costs_only_its_own_lane() {
-    let mut engine = Engine::bind(ReceiverOptions::new(), PLAN).unwrap();
+    let mut engine = bind();
+    let [mut worker, _other] = [(); 2].map(|()| connect(&start(&mut engine)));
     begin(&mut engine, 1);
-    let mut worker = Worker::connect(&engine.address(0), SenderOptions::new()).unwrap();
-    eventually(|| engine.poll().is_ok() && engine.has_joined(0));
+    engine.await_start(PATIENCE.into()).unwrap();
     assert_error(worker.end(PATIENCE), ErrorKind::InvalidInput, &["no order"]);
     // The epoch, the first order, which is left unanswered, and the second.
     (0..3).for_each(|_| assert_ne!(worker.next(PATIENCE).unwrap(), Work::Stop));
     worker.reply(&mut Value::None, PATIENCE).unwrap();
-    let Ok(Step::Died(death)) = engine.next(PATIENCE) else {
-        panic!("no death");
-    };
-    assert_eq!(
-        (death.cause.kind(), death.lost.len()),
-        (ErrorKind::Protocol, 2)
-    );
+    let summary = next_death(&mut engine).summary;
+    assert_eq!(summary, "worker 0 was lost (it answered out of turn)");
 }
 
 #[test]
 fn a_worker_does_not_wait_for_an_engine_that_is_gone() {
-    let address = Engine::bind(ReceiverOptions::new(), PLAN)
-        .unwrap()
-        .address(0);
+    let address = start(&mut bind());
     let connected = Worker::connect(&address, SenderOptions::new());
     assert_error(connected.map(drop), ErrorKind::NotFound, &[]);
 }

@@ -143,3 +143,28 @@ fn a_stream_cannot_be_padded() {
     let padded = try_start(builder().pad_shards(true), Workers::None, &Spec::stream(9));
     assert_error(padded, ErrorKind::InvalidInput, &["pad_shards", "stream"]);
 }
+
+#[derive(Clone)]
+struct Hopeless;
+
+impl StreamDataset for Hopeless {
+    fn start(&mut self, _: &mut Context) -> DatasetResult {
+        Ok(())
+    }
+
+    fn fill(&mut self, _: &mut BatchMut, _: &mut Context) -> DatasetResult<usize> {
+        Err("the bucket is gone".into())
+    }
+}
+
+#[test]
+fn a_stream_that_always_fails_says_so_and_ends() {
+    for threads in [0, 1] {
+        let mut loader = builder().threads(threads, Hopeless).unwrap();
+        let mut items: Vec<_> = loader.epoch(0).take(1000).collect();
+        let phrases = ["100 times in a row", "the bucket is gone"];
+        assert_error(items.pop().unwrap(), ErrorKind::InvalidData, &phrases);
+        assert_eq!(items.len(), 99);
+        assert!(loader.next_batch().unwrap().is_none());
+    }
+}

@@ -1,0 +1,140 @@
+"""One epoch of a sampler's indices, drawn so that an interrupt loses none."""
+
+from collections import deque
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+from . import _random
+from ._interrupts import came_from_callee, is_interrupt
+from ._sampling import Sampling
+
+ENDED: Any = object()
+
+
+class Draws:
+    def __init__(self, sampling: Sampling, private: _random.PrivateGlobals, first: int = 0) -> None:
+        """`first` is the number of the batch that the sampler will give first."""
+        self.starts: dict[str, Any] = {}
+        """The state of each generator before the sampler first drew from it."""
+        self._sampling, self._private, self._first = sampling, private, first
+        self._watched = self._generators_to_watch()
+        self._before_first: dict[str, Any] = {}
+        """The generators' states, from just before the first draw until it has been noted."""
+        # Numbered indices. The latest stays, so that it tells how many have been drawn.
+        self._backlog: deque[tuple[int, Any]] = deque([(first - 1, ENDED)])
+        self._numbered: Iterator[tuple[int, Any]] | None = None
+        self._is_exhausted = False
+        self._killed_by: str | None = None
+
+    def _generators_to_watch(self) -> dict[str, Any]:
+        """Those that it takes to draw the epoch again."""
+        if not self._sampling.is_repeatable:
+            return {}
+        return {"torch": _random.GLOBALS["torch"], **self._sampling.own_generators}
+
+    def begin(self) -> "Draws":
+        """Stands for torch's `iter()`, which reaches a batched sampler only at the first draw."""
+        if not self._sampling.is_batched:
+            before = _random.snapshot(self._watched)
+            self._open()
+            self._note_starts(before)
+        return self
+
+    def _open(self) -> None:
+        indices = self._open_source()
+        self._numbered = enumerate(self._sampling.batched(indices), self._first)
+
+    def _open_source(self) -> Iterator[Any]:
+        return iter(self._sampling.source)
+
+    def _note_starts(self, before: dict[str, Any]) -> None:
+        after = _random.snapshot(self._watched)
+        self.starts = {k: v for k, v in before.items() if v != after[k]} | self.starts
+
+    @property
+    def drawn(self) -> int:
+        return self._backlog[-1][0] + 1
+
+    def get(self, number: int) -> Any:
+        """A batch's indices, or `ENDED`. The same number may be asked again, but no lower one."""
+        backlog = self._backlog
+        while backlog[0][0] < number:
+            if len(backlog) > 1:
+                backlog.popleft()
+            elif not self._draw():
+                return ENDED
+        return backlog[0][1]
+
+    def check_complete(self) -> None:
+        """Call it at the end of the indices."""
+        if self._killed_by and not self._sampling.is_repeatable:
+            raise RuntimeError(
+                f"{self._killed_by} ended the sampler ({self._sampling.kind}) after {self.drawn} "
+                "batches, so the epoch is not complete. Call iter() for a new epoch; with "
+                "stateful=True, load the loader's state_dict() first to get the rest of this one"
+            )
+
+    def _draw(self) -> bool:
+        """Adds the next indices to the backlog, if there are any."""
+        if self._killed_by:
+            if not self._sampling.is_repeatable:
+                return False
+            self._draw_again()
+        is_first = self._backlog[-1][0] < self._first
+        if self._private and (is_first or not self._sampling.is_repeatable):
+            with self._private.in_use():
+                return self._draw_first() if is_first else self._advance()
+        return self._draw_first() if is_first else self._advance()
+
+    def _draw_first(self) -> bool:
+        self._before_first = before = _random.snapshot(self._watched)
+        try:
+            return self._advance()
+        finally:
+            if self._killed_by and self._sampling.is_repeatable:
+                _random.restore(self._watched, before)
+
+    def _advance(self) -> bool:
+        backlog = self._backlog
+        latest = backlog[-1]
+        try:
+            if self._numbered is None:
+                self._open()
+            # One native call draws and stores, so no signal handler runs between the two.
+            backlog.extend(islice(self._numbered, 1))  # type: ignore[arg-type]
+        except BaseException as error:
+            if came_from_callee(error) and not self._survives(error):
+                self._killed_by = type(error).__name__
+            raise
+        if backlog[-1] is latest:
+            self._is_exhausted = True
+            return False
+        if self._before_first:
+            self._note_first()
+        return True
+
+    def _note_first(self) -> None:
+        before = self._before_first
+        self._note_starts(before)
+        # A generator of the sampler's own may come into use at any later draw.
+        own = {name: it for name, it in before.items() if name in self._sampling.own_generators}
+        self.starts, self._before_first = own | self.starts, {}
+
+    def _survives(self, error: BaseException) -> bool:
+        """Whether the sampler can go on, as an iterator of the user's own class may."""
+        level = error.__traceback__
+        callee = level and level.tb_next and level.tb_next.tb_frame.f_code.co_name
+        return callee == "__next__" and not (self._sampling.is_batched or is_interrupt(error))
+
+    def _draw_again(self) -> None:
+        """Brings a new iterator to where an exception ended the old one."""
+        self._numbered = None
+        if self.drawn:
+            if self._before_first:
+                self._note_first()
+            with _random.preserved(_random.GLOBALS):
+                _random.restore(self._watched, self.starts)
+                self._open()
+                deque(islice(self._numbered, self.drawn), maxlen=0)  # type: ignore[arg-type]
+        self._killed_by = None
