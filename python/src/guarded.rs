@@ -16,11 +16,6 @@ use crate::error::Result;
 
 /// How long a wait goes on before it looks for a signal that another thread took, or for a `close`.
 pub const SLICE: Duration = Duration::from_millis(100);
-/// How long a wait goes on before a peer that shares its thread gets a turn.
-const TURN: Duration = Duration::from_millis(1);
-
-/// Lets the other end get on, without waiting and without the GIL.
-pub type Turn = Box<dyn Fn() -> pinlane::Result<()> + Send + Sync>;
 
 /// When a wait gives up.
 #[derive(Clone, Copy)]
@@ -71,7 +66,6 @@ pub struct Guarded<T> {
     closing: AtomicBool,
     pid: u32,
     name: &'static str,
-    peers_turn: Option<Turn>,
 }
 
 impl<T: Send> Guarded<T> {
@@ -81,13 +75,7 @@ impl<T: Send> Guarded<T> {
             closing: AtomicBool::new(false),
             pid: process::id(),
             name,
-            peers_turn: None,
         }
-    }
-
-    /// For a handle whose peer has no thread but the one that waits. Such waits have no deadline.
-    pub fn taking_turns(self, peers_turn: Option<Turn>) -> Self {
-        Self { peers_turn, ..self }
     }
 
     fn lock(&self) -> pinlane::Result<MutexGuard<'_, Option<T>>> {
@@ -132,16 +120,7 @@ impl<T: Send> Guarded<T> {
         deadline: Deadline,
         mut attempt: impl FnMut(&mut T, Wait) -> pinlane::Result<R> + Send,
     ) -> Result<R> {
-        Ok(deadline.run(py, |wait| {
-            let Some(peers_turn) = &self.peers_turn else {
-                return self.enter(|handle| attempt(handle, wait));
-            };
-            let outcome = self.enter(|handle| attempt(handle, TURN.into()));
-            if matches!(&outcome, Err(error) if error.kind() == ErrorKind::Timeout) {
-                peers_turn()?;
-            }
-            outcome
-        })??)
+        Ok(deadline.run(py, |wait| self.enter(|handle| attempt(handle, wait)))??)
     }
 
     /// Hands the handle to `finish`, once. In a forked child there may be nothing to hand over.

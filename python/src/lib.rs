@@ -46,13 +46,13 @@ mod _native {
         channel::{Receiver, Sender},
         clean,
         error::{ClosedError, Error, PeerDiedError},
-        loader::{Engine, Worker, batch_seed},
+        loader::{
+            Counters, Delivery, Engine, EpochStart, Order, Position, Progress, Replies, Taken,
+            Worker, WorkerPosition, batch_seed,
+        },
         probe, run_command,
         tensor::{Tensor, to_torch, torch_dtypes},
     };
-
-    #[pymodule_export]
-    const WAIT_SLICE_SECONDS: f64 = super::guarded::SLICE.as_secs_f64();
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

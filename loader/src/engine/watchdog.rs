@@ -1,7 +1,7 @@
 //! Ends a worker process that has lost its consumer, even while it is inside user code.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -11,17 +11,13 @@ use crate::error::fault;
 
 /// Time for a worker that is between orders to notice, and to leave in good order.
 const GRACE: Duration = Duration::from_millis(300);
-/// More time for one that was leaving anyway, and is running its exit handlers.
-const FAREWELL: Duration = Duration::from_secs(5);
 
-pub(super) fn start(sender: &Sender, is_leaving: Arc<AtomicBool>) -> Result<()> {
+/// A worker that was leaving anyway gets `exit_millis` instead, for its exit handlers.
+pub(super) fn start(sender: &Sender, exit_millis: Arc<AtomicU64>) -> Result<()> {
     let watch = pinlane::internal::watch_receiver(sender)?;
     let watchdog = move || {
         watch.wait();
-        thread::sleep(match is_leaving.load(Ordering::SeqCst) {
-            true => FAREWELL,
-            false => GRACE,
-        });
+        thread::sleep(Duration::from_millis(exit_millis.load(Ordering::SeqCst)).max(GRACE));
         pinlane::internal::process::exit_now(1)
     };
     let builder = thread::Builder::new().name("pinlane-watchdog".into());

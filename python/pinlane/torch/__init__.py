@@ -2,6 +2,6 @@
 
 from . import _floor  # noqa: F401
 from ._collate import empty
-from ._loader import DataLoader
+from ._loader import DataLoader, StatefulDataLoader
 
-__all__ = ["DataLoader", "empty"]
+__all__ = ["DataLoader", "StatefulDataLoader", "empty"]

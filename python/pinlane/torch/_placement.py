@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._packing import unpack
 from .._probe import probe
 
 _NO_ACCELERATOR = (
@@ -62,7 +63,7 @@ class Placement:
         self._pin_device = _numbered(pin_device) if is_ours else None
         self._accelerator: str | None = None
 
-    def settle(self, pin_memory: bool) -> None:
+    def settle(self, pin_memory: bool, has_workers: bool = True) -> None:
         """Initialises CUDA if it is needed, so call it once the workers have been forked."""
         self.pins = self.pins_arenas = False
         if not (pin_memory or self.device):
@@ -84,6 +85,14 @@ class Placement:
         elif self.pins_arenas and self._pin_device:
             engine.set_pinning(self._pin_device)
 
+    def stage(self, look_ahead: Any) -> "Stage":
+        return Stage(self)
+
+    def place_local(self, batch: Any) -> Any:
+        if self.device:
+            return replace_leaves(batch, lambda leaf: leaf.to(self.device))
+        return self.pin(batch, True) if self.pins else batch
+
     def pin(self, batch: Any, pageable: bool) -> Any:
         """Calls the batch's own `pin_memory` methods, and has torch pin what is still pageable."""
         through_torch = pageable and self._accelerator is not None
@@ -98,6 +107,20 @@ class Placement:
             with torch.cuda.device(self._pin_device):
                 return _pin_through_torch(leaf)
         return _pin_through_torch(leaf)
+
+
+class Stage:
+    def __init__(self, placement: Placement) -> None:
+        self._placement = placement
+
+    def place(self, taken: _native.Taken) -> Any:
+        batch = unpack(taken.batch) if taken.is_packed else taken.batch
+        if self._placement.pins and (taken.is_packed or taken.pageable):
+            return self._placement.pin(batch, taken.pageable)
+        return batch
+
+    def close(self) -> None:
+        pass
 
 
 def _pin_through_torch(tensor: torch.Tensor) -> torch.Tensor:

@@ -19,7 +19,7 @@ use pyo3::{prelude::*, sync::PyOnceLock, types::PyType};
 use crate::error::Result;
 
 /// The tag of a pickled object.
-const PICKLE: &str = "pickle";
+pub const PICKLE: &str = "pickle";
 /// The tag of a dict whose keys are not all text: a list of keys and a list of values.
 const DICT: &str = "python.dict";
 
