@@ -86,7 +86,13 @@ fn every_function_is_used_by_a_test_or_an_example() {
 #[test]
 #[ignore = "run scripts/test-ffi"]
 fn every_function_survives_null_for_every_argument() {
-    let has_only_optional_pointers = ["set_error", "clean", "dtype_describe", "shard_from_env"];
+    let has_only_optional_pointers = [
+        "set_error",
+        "clean",
+        "dtype_describe",
+        "shard_from_env",
+        "release_deferred",
+    ];
     let mut code = format!(
         "#include {:?}\nint main(void) {{\n",
         source("tests/c/check.h")
