@@ -1,11 +1,15 @@
 """The two ends of a channel."""
 
+import operator
 import sys
-from collections.abc import Iterator
-from typing import Any, Literal, Self
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from . import _native
 from ._packing import Arrays, Packer, Unpacker
+
+if TYPE_CHECKING:
+    from ._awaiting import Waiter
 
 Backing = Literal["auto", "shm", "memfd"]
 
@@ -14,10 +18,24 @@ _PACKER = Packer()
 
 class _End:
     _end: _native.Sender | _native.Receiver
+    _waiter: "Waiter | None" = None
 
     def close(self) -> None:
         """Close in good order. What was sent still arrives, and what was received stays valid."""
-        self._end.close()
+        if self._waiter:
+            self._waiter.close(self._end.close)
+        else:
+            self._end.close()
+
+    def _in_running_loop(self) -> "Waiter":
+        # Importing asyncio takes longer than importing all the rest of the package.
+        import asyncio
+
+        from ._awaiting import Waiter
+
+        if not self._waiter or self._waiter.loop is not asyncio.get_running_loop():
+            self._waiter = Waiter(self._end.fileno)
+        return self._waiter
 
     def __enter__(self) -> Self:
         return self
@@ -44,6 +62,38 @@ class Sender(_End):
         It waits while the receiver is behind; after a `TimeoutError` nothing has been sent.
         """
         self._end.send(obj, timeout, _PACKER)
+
+    async def send_async(self, obj: Any, timeout: float | None = None) -> None:
+        """As `send`. Keep the arrays unchanged until it returns. If cancelled, it sends nothing."""
+        outgoing = _native.Outgoing(obj, _PACKER)
+        try:
+            await self._in_running_loop().repeat(lambda: self._end.try_send(outgoing), timeout)
+        finally:
+            outgoing.cancel()
+
+    def reserve(
+        self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None
+    ) -> _native.Reservation:
+        """Room for an array in shared memory. Fill its `array`, then send it in any batch.
+
+        The array is torch's for a torch dtype, and otherwise NumPy's. It is sent with no copy,
+        unless a view of it is still alive then.
+        """
+        sizes = [operator.index(it) for it in (shape if isinstance(shape, Sequence) else [shape])]
+        if min(sizes, default=0) < 0:
+            raise ValueError(f"shape must have no negative size, but is {shape}")
+        torch = sys.modules.get("torch")
+        if torch and isinstance(dtype, torch.dtype):
+            return self._end.reserve(sizes, str(dtype).removeprefix("torch."), True, timeout)
+        import numpy
+
+        return self._end.reserve(sizes, str(numpy.dtype(dtype)), False, timeout)
+
+    async def reserve_async(
+        self, shape: int | Sequence[int], dtype: Any, timeout: float | None = None
+    ) -> _native.Reservation:
+        """As `reserve`."""
+        return await self._in_running_loop().repeat(lambda: self.reserve(shape, dtype, 0), timeout)
 
 
 class Receiver(_End):
@@ -101,6 +151,17 @@ class Receiver(_End):
         each sender that dies. The receiver stays usable.
         """
         return self._end.recv(timeout, self._unpacker)
+
+    async def recv_async(self, timeout: float | None = None) -> Any:
+        """As `recv`. If cancelled, it takes no batch."""
+        return await self._in_running_loop().repeat(lambda: self.recv(0), timeout)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        while True:
+            try:
+                yield await self.recv_async()
+            except _native.ClosedError:
+                return
 
     def __iter__(self) -> Iterator[Any]:
         """The batches, until the stream ends or this receiver is closed."""

@@ -82,6 +82,8 @@ class Packer:
             adapted = adapt(numpy, obj)
         elif self.exact:
             pass
+        elif type(obj) is _native.Reservation:
+            adapted = obj, "pinlane", 0
         elif type(obj) is OrderedDict:
             # A model's `state_dict()` keeps its version numbers in an attribute.
             adapted = Tagged(_ORDERED_DICT, (dict(obj), vars(obj)))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinlane::{ReceiverOptions, SenderOptions};
+use pinlane::{Layout, ReceiverOptions, SenderOptions};
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
     prelude::*,
@@ -12,8 +12,11 @@ use pyo3::{
 use crate::{
     error::Result,
     guarded::{Deadline, Guarded},
+    outgoing::Outgoing,
     outlet::Outlet,
-    stats, tree,
+    reservation::Reservation,
+    stats,
+    tree::{self, ArrayType},
 };
 
 /// Stands for `inf`: a century, which a clock can still be advanced by.
@@ -107,12 +110,35 @@ impl Sender {
         timeout: Option<f64>,
         packer: &Bound<'_, PyAny>,
     ) -> Result<()> {
-        let (py, deadline) = (object.py(), Deadline::after(timeout)?);
-        let mut outlet = Outlet::new(py, &self.0, deadline);
-        let mut value = outlet.copy_all(tree::to_value(object, packer)?)?;
-        (self.0).wait(py, deadline, |sender, wait| {
-            sender.send_within(&mut value, wait)
-        })
+        let deadline = Deadline::after(timeout)?;
+        Outgoing::new(object, packer)?.advance(object.py(), &self.0, deadline)
+    }
+
+    /// Goes on with a send. `TimeoutError` says that it has to wait.
+    fn try_send(&self, py: Python<'_>, outgoing: &mut Outgoing) -> Result<()> {
+        outgoing.advance(py, &self.0, Deadline::after(Some(0.0))?)
+    }
+
+    fn reserve(
+        &self,
+        py: Python<'_>,
+        shape: Vec<usize>,
+        dtype: &str,
+        is_torch: bool,
+        timeout: Option<f64>,
+    ) -> Result<Reservation> {
+        let sent_as = if is_torch {
+            ArrayType::Torch
+        } else {
+            ArrayType::Numpy
+        };
+        let layout = sent_as.mark(Layout::new(dtype.parse()?, shape)?);
+        let block = Outlet::new(py, &self.0, Deadline::after(timeout)?).reserve(&layout)?;
+        Ok(Reservation::new(block, is_torch))
+    }
+
+    fn fileno(&self, py: Python<'_>) -> Result<i64> {
+        self.0.with(py, |sender| Ok(sender.raw_descriptor()))
     }
 
     fn close(&self, py: Python<'_>) {

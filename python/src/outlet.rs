@@ -1,12 +1,12 @@
 //! Getting foreign arrays into a sender's arenas.
 
-use pinlane::{Layout, Leaf, Sender, Stream, TensorMut, Value};
+use pinlane::{Layout, Leaf, Sender, Stream, TensorMut};
 use pyo3::prelude::*;
 
 use crate::{
     error::Result,
     guarded::{Deadline, Guarded},
-    tree::{self, Source},
+    tree::Source,
 };
 
 /// A handle that sends.
@@ -43,11 +43,6 @@ impl<'a, 'py, S: Sends> Outlet<'a, 'py, S> {
         self.handle.wait(self.py, self.deadline, |handle, wait| {
             handle.sender().reserve(layout.clone(), wait)
         })
-    }
-
-    /// Copies every array of a tree into the sender's arenas.
-    pub fn copy_all(&mut self, value: Value<Source>) -> Result<Value<TensorMut>> {
-        tree::try_map(value, |source| self.copy(&source))
     }
 
     /// Copies an array into the sender's arenas. The copy has the source's hint.

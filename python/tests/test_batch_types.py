@@ -84,6 +84,13 @@ KINDS = {
     "sparse": lambda: [grid().to_sparse(), grid().to_sparse_csr(), grid().to_sparse_bsc((2, 2))],
     "nested": lambda: torch.nested.nested_tensor(rows()),
     "jagged": lambda: torch.nested.nested_tensor(rows(), layout=torch.jagged),
+    "scalars": lambda: [np.dtype(code).type(1) for code in "?bBhHiIlLefdFD"],
+    "many scalars": lambda: [
+        *np.random.default_rng(0).integers(0, 1 << 16, 400, "u2").view("f2"),
+        *np.array([0x7F800001, 1, 1 << 31], "u4").view("f4"),
+        *(np.dtype(code).type(1) for code in "?bBhHiIlLefdFD"),
+        np.uint64(2**64 - 1),
+    ],
     "arrays": lambda: [
         np.arange(24).reshape(4, 6)[::-2, ::3],
         np.asfortranarray(np.arange(6.0).reshape(2, 3)),

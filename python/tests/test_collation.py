@@ -175,6 +175,14 @@ def test_a_very_deep_sample_is_left_to_torch():
     assert_collated_like_torch([[sample, sample]], None)
 
 
+def test_a_repeated_string_travels_once():
+    long, other = "long" * 1000, b"other"
+    samples = [{"words": [long, other, long], "word": long, "at": at} for at in range(4)]
+    (batch,) = DataLoader(samples, 4, num_workers=1)
+    assert_same(batch, default_collate(samples))
+    assert batch["word"][0] is batch["word"][3] is batch["words"][2][1]
+
+
 def test_plain_samples_never_reach_torchs_collation():
     def forbid(worker):
         torch.stack = torch.tensor = torch.as_tensor = None

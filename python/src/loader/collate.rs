@@ -15,7 +15,7 @@ use crate::{
     error::Result,
     interop::{Array, Torch, buffer},
     outlet::{Outlet, Sends},
-    tree::{self, ArrayType},
+    tree::{self, ArrayType, Sequence, Texts},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -76,7 +76,11 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             .collect();
         // Looking at one sample first saves copying the images of a batch that torch must redo.
         match samples.first() {
-            Some(first) if self.is_plain(first, 0) => self.column(&samples, Value::List),
+            Some(first) if self.is_plain(first, 0) => {
+                let mut texts = Texts::new();
+                let batch = self.column(&samples, Sequence::List, &mut texts)?;
+                Ok(batch.map(|batch| texts.attach_to(batch)))
+            }
             _ => Ok(None),
         }
     }
@@ -88,7 +92,8 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
     }
 
     fn is_plain(&self, sample: &Object<'py>, depth: usize) -> bool {
-        let inner = |item: &Object<'py>| depth + 2 < MAX_DEPTH && self.is_plain(item, depth + 1);
+        // The batch's text takes a few levels more than its samples do.
+        let inner = |item: &Object<'py>| depth + 5 < MAX_DEPTH && self.is_plain(item, depth + 1);
         if self.torch.is_tensor(sample)
             || sample.is_exact_instance_of::<PyInt>()
             || sample.is_exact_instance_of::<PyFloat>()
@@ -106,11 +111,12 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
     }
 
     /// Collates the same field of every sample. torch leaves text in the sequence that it gathered
-    /// the field in, which `sequence` makes.
+    /// the field in, which `sequence` names.
     fn column(
         &self,
         column: &[Object<'py>],
-        sequence: fn(Vec<Value<TensorMut>>) -> Value<TensorMut>,
+        sequence: Sequence,
+        texts: &mut Texts<'py, TensorMut>,
     ) -> Result<Option<Value<TensorMut>>> {
         let first = &column[0];
         let mut fields = Vec::new();
@@ -120,14 +126,14 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             for sample in column {
                 fields.push(or_decline!(field(sample)));
             }
-            self.column(&fields, sequence)
+            self.column(&fields, sequence, texts)
         };
         if let Some(entries) = tree::entries(first).filter(|entries| !entries.is_empty()) {
             let mut map = Map::with_capacity(entries.len());
             for (key, _) in &entries {
                 let field =
                     |of: &Object<'py>| of.cast_exact::<PyDict>().ok()?.get_item(key).ok()?;
-                map.insert(key.to_str()?, or_decline!(gather(&field, Value::List)?))?;
+                map.insert(key.to_str()?, or_decline!(gather(&field, Sequence::List)?))?;
             }
             Ok(Some(map.into()))
         } else if let Some(len @ 1..) = items(first).map(|items| items.len()) {
@@ -135,13 +141,12 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             for index in 0..len {
                 list.push(or_decline!(gather(
                     &|of| item(of, index, len),
-                    Value::Tuple
+                    Sequence::Tuple
                 )?));
             }
             Ok(Some(Value::List(list)))
         } else if is_text(first) {
-            let texts = column.iter().map(tree::scalar);
-            Ok(texts.collect::<Option<_>>().map(sequence))
+            Ok(texts.column(column, sequence))
         } else {
             Ok(self.stack(column)?.map(Value::Tensor))
         }

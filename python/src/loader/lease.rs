@@ -5,19 +5,15 @@ use std::{
     sync::{Arc, Mutex, PoisonError, Weak},
 };
 
-use pinlane::{Device, Layout, Leaf, TensorMut, Value};
+use pinlane::{Layout, Leaf, TensorMut, Value};
 use pyo3::{prelude::*, types::PyList};
 
 use crate::{
     error::Result,
-    interop::Torch,
     outlet::{Outlet, Sends},
+    reservation::lend_to_torch,
     tree::{self, Source},
 };
-
-/// A leased block, as its storage holds it.
-#[pyclass(frozen, module = "pinlane._native")]
-struct Lease(#[expect(dead_code, reason = "held for its destructor")] Arc<TensorMut>);
 
 /// The blocks that are leased, by address.
 #[derive(Default)]
@@ -25,8 +21,8 @@ pub struct Leases(Mutex<HashMap<usize, Weak<TensorMut>>>);
 
 impl Leases {
     /// Hands a host block to user code.
-    pub fn grant<'py>(&self, py: Python<'py>, mut block: TensorMut) -> Result<Bound<'py, PyAny>> {
-        let data = block.as_mut_ptr();
+    pub fn grant<'py>(&self, py: Python<'py>, block: TensorMut) -> Result<Bound<'py, PyAny>> {
+        let data = block.as_ptr();
         let block = Arc::new(block);
         if !block.layout().is_empty() {
             let mut leases = self.0.lock().unwrap_or_else(PoisonError::into_inner);
@@ -37,11 +33,7 @@ impl Leases {
             }
             leases.insert(data as usize, Arc::downgrade(&block));
         }
-        let anchor = Bound::new(py, Lease(Arc::clone(&block)))?;
-        let (torch, owner) = (Torch::get(py)?, Arc::clone(&block));
-        // SAFETY: the owner and the anchor each hold the block, which Rust does not touch while
-        // it is shared.
-        Ok(unsafe { torch.wrap(data, block.layout(), &Device::CPU, owner, anchor.as_any()) }?)
+        lend_to_torch(py, block)
     }
 
     /// The leased block that is exactly these bytes.

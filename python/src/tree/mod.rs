@@ -6,13 +6,16 @@
 mod array_type;
 mod from_python;
 mod source;
+mod texts;
 mod to_python;
 
 pub use array_type::ArrayType;
-pub use from_python::{entries, scalar, to_value};
+pub use from_python::{entries, to_value};
 pub use source::Source;
+pub use texts::{Sequence, Texts};
 pub use to_python::{to_batch, to_object};
 
+use from_python::scalar;
 use pinlane::{Error, ErrorKind, Value};
 use pyo3::{prelude::*, sync::PyOnceLock, types::PyType};
 

@@ -11,6 +11,7 @@ use super::ArrayType;
 use crate::{
     error::Result,
     interop::{Array, Torch, buffer, capsule::Capsule},
+    reservation::Reservation,
 };
 
 /// An array that offers the buffer protocol or DLPack, with the layout of its copy.
@@ -26,6 +27,7 @@ enum Protocol {
     Torch(&'static Torch),
     /// The object is a DLPack capsule.
     Capsule,
+    Reservation,
 }
 
 impl Source {
@@ -43,6 +45,14 @@ impl Source {
             source(array, Protocol::Buffer, Array::Buffer(it))
         })? {
             return Ok(found);
+        }
+        if let Ok(reservation) = array.cast_exact::<Reservation>() {
+            return Ok(Self {
+                object: array.clone().unbind(),
+                protocol: Protocol::Reservation,
+                layout: reservation.get().layout().clone(),
+                is_on_host: true,
+            });
         }
         if let Some(torch) = Torch::if_imported(py)?.filter(|torch| torch.is_tensor(array)) {
             return torch.read(array, |it| {
@@ -70,6 +80,11 @@ impl Source {
         self.is_on_host
     }
 
+    /// The reservation, if the array is one.
+    pub fn reservation<'a>(&'a self, py: Python<'a>) -> Option<&'a Reservation> {
+        Some(self.object.bind(py).cast_exact::<Reservation>().ok()?.get())
+    }
+
     /// torch, if the array is a torch tensor.
     pub fn torch(&self) -> Option<&'static Torch> {
         match self.protocol {
@@ -84,6 +99,9 @@ impl Source {
         py: Python<'_>,
         visit: impl FnOnce(&Array<'_>) -> Result<R>,
     ) -> Result<R> {
+        if let Some(reservation) = self.reservation(py) {
+            return Self::new(&reservation.array(py)?, ArrayType::Pinlane)?.read(py, visit);
+        }
         // Other threads may have run since the layout was read.
         let changed = || {
             let message = format!("an array of {:?} changed while it was sent", self.layout);
@@ -95,7 +113,7 @@ impl Source {
         };
         let object = self.object.bind(py);
         match self.protocol {
-            Protocol::Buffer => {
+            Protocol::Buffer | Protocol::Reservation => {
                 buffer::read(object, |it| visit(Array::Buffer(it)))?.ok_or_else(changed)
             }
             Protocol::Torch(torch) => torch.read(object, |it| visit(Array::Dlpack(it))),

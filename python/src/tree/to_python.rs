@@ -10,9 +10,12 @@ use pyo3::{
     types::{PyBytes, PyDict, PyList, PyString, PyTuple},
 };
 
-use super::{ArrayType, DICT, PICKLE, is_reserved, ragged_type, tagged_type};
+use super::{
+    ArrayType, DICT, PICKLE, is_reserved, ragged_type, tagged_type,
+    texts::{TEXT_LIST, TEXT_TUPLE, WITH_TEXTS},
+};
 use crate::{
-    error::Result,
+    error::{Failure, Result},
     interop::{Torch, buffer},
     tensor::{Tensor, to_torch},
 };
@@ -29,6 +32,7 @@ pub fn to_object<'py>(value: Received, unpacker: &Object<'py>) -> Result<Object<
         py,
         arrays: (arrays.map(|name| ArrayType::named(name.to_str()?))).transpose()?,
         unpacker: Some(unpacker),
+        texts: &[],
     };
     builder.object(value)
 }
@@ -39,6 +43,7 @@ pub fn to_batch(py: Python<'_>, value: Received) -> Result<(Object<'_>, bool)> {
         py,
         arrays: None,
         unpacker: None,
+        texts: &[],
     };
     Ok(match value {
         Value::Tagged(tag, packed) if tag == PICKLE => (builder.packed(*packed)?, true),
@@ -52,6 +57,8 @@ struct Builder<'a, 'py> {
     /// The library for all arrays. `None` gives each the type that it was sent as.
     arrays: Option<ArrayType>,
     unpacker: Option<&'a Object<'py>>,
+    /// The strings that a collated batch's columns refer to.
+    texts: &'a [Object<'py>],
 }
 
 impl<'py> Builder<'_, 'py> {
@@ -111,6 +118,9 @@ impl<'py> Builder<'_, 'py> {
     fn tagged(self, tag: &str, inner: Received) -> Result<Object<'py>> {
         let inner = match tag {
             DICT => return self.dict(inner),
+            WITH_TEXTS => return self.with_texts(inner),
+            TEXT_LIST => return Ok(PyList::new(self.py, self.column(&inner)?)?.into_any()),
+            TEXT_TUPLE => return Ok(PyTuple::new(self.py, self.column(&inner)?)?.into_any()),
             PICKLE | "python.ndarray" => self.packed(inner)?,
             // The parts of a sparse or quantized tensor are torch's, whatever `arrays` says.
             _ if tag.starts_with("python.torch.") => self.as_sent().object(inner)?,
@@ -122,25 +132,35 @@ impl<'py> Builder<'_, 'py> {
         })
     }
 
-    fn dict(self, pair: Received) -> Result<Object<'py>> {
-        let pair: Option<[Received; 2]> = match pair {
-            Value::Tuple(pair) => pair.try_into().ok(),
-            _ => None,
+    fn dict(self, inner: Received) -> Result<Object<'py>> {
+        let Some([Value::List(keys), Value::List(values)]) = pair(inner) else {
+            return Err(malformed(DICT));
         };
-        match pair {
-            Some([Value::List(keys), Value::List(values)]) if keys.len() == values.len() => {
-                // A NumPy scalar that is a key must stay a scalar, to be found again.
-                let dict = PyDict::new(self.py);
-                for (key, value) in keys.into_iter().zip(values) {
-                    dict.set_item(self.as_sent().object(key)?, self.object(value)?)?;
-                }
-                Ok(dict.into_any())
-            }
-            _ => {
-                let message = format!("a {DICT:?} value must hold two lists of one length");
-                Err(PyValueError::new_err(message).into())
-            }
+        if keys.len() != values.len() {
+            return Err(malformed(DICT));
         }
+        let dict = PyDict::new(self.py);
+        for (key, value) in keys.into_iter().zip(values) {
+            // A NumPy scalar that is a key must stay a scalar, to be found again.
+            dict.set_item(self.as_sent().object(key)?, self.object(value)?)?;
+        }
+        Ok(dict.into_any())
+    }
+
+    fn with_texts(self, inner: Received) -> Result<Object<'py>> {
+        let Some([Value::List(texts), batch]) = pair(inner) else {
+            return Err(malformed(WITH_TEXTS));
+        };
+        let texts = texts.into_iter().map(|text| self.object(text));
+        let texts = &texts.collect::<Result<Vec<_>>>()?;
+        Builder { texts, ..self }.object(batch)
+    }
+
+    fn column(&self, indices: &Received) -> Result<Vec<&Object<'py>>> {
+        let (indices, _) = indices.as_bytes().unwrap_or_default().as_chunks();
+        let text = |&index| self.texts.get(u32::from_le_bytes(index) as usize);
+        let texts: Option<_> = indices.iter().map(text).collect();
+        texts.ok_or_else(|| malformed(WITH_TEXTS))
     }
 
     /// An array that the library is not installed for, or cannot hold, stays a `pinlane.Tensor`.
@@ -156,6 +176,20 @@ impl<'py> Builder<'_, 'py> {
         };
         Ok(converted.unwrap_or_else(|| tensor.into_any()))
     }
+}
+
+fn pair(value: Received) -> Option<[Received; 2]> {
+    match value {
+        Value::Tuple(items) => items.try_into().ok(),
+        _ => None,
+    }
+}
+
+fn malformed(tag: &str) -> Failure {
+    PyValueError::new_err(format!(
+        "the value under the reserved tag {tag:?} is malformed"
+    ))
+    .into()
 }
 
 /// `None` in place of the failure to import a library.

@@ -249,6 +249,17 @@ fn a_tensor_must_lie_aligned_inside_its_block() {
 }
 
 #[test]
+fn a_layouts_hint_arrives_and_is_no_part_of_equality() {
+    let plain = Layout::with_strides(DType::U8, [2, 2], &[1, 2]).unwrap();
+    for hint in [0, 1, 255] {
+        let sent = Fake::from_bytes(plain.clone().with_hint(hint), &[1, 2, 3, 4]);
+        let received = round_trip(&Value::Tensor(sent)).unwrap();
+        let layout = &received.as_tensor().unwrap().layout;
+        assert_eq!((layout, layout.hint()), (&plain, hint));
+    }
+}
+
+#[test]
 fn a_malformed_tree_is_refused_with_its_cause() {
     let [list, map, tensor, nested] =
         [tag::LIST, tag::MAP, tag::TENSOR, tag::NESTED].map(u64::from);
