@@ -4,7 +4,16 @@ Importing this package imports no torch and touches no GPU. The loader is in `pi
 """
 
 from ._channel import Receiver, Sender
-from ._native import Arena, ClosedError, Error, PeerDiedError, Tensor, __version__, clean
+from ._native import (
+    Arena,
+    ClosedError,
+    Error,
+    PeerDiedError,
+    Reservation,
+    Tensor,
+    __version__,
+    clean,
+)
 from ._probe import probe
 from ._values import Ragged, Tagged
 
@@ -15,6 +24,7 @@ __all__ = [
     "PeerDiedError",
     "Ragged",
     "Receiver",
+    "Reservation",
     "Sender",
     "Tagged",
     "Tensor",

@@ -17,11 +17,13 @@ __all__ = [
     "EpochStart",
     "Error",
     "Order",
+    "Outgoing",
     "PeerDiedError",
     "Position",
     "Progress",
     "Receiver",
     "Replies",
+    "Reservation",
     "Sender",
     "Taken",
     "Tensor",
@@ -115,9 +117,24 @@ class Receiver:
     def close(self) -> None: ...
 
 @final
+class Reservation:
+    @property
+    def array(self) -> Any: ...
+
+@final
+class Outgoing:
+    def __new__(cls, object: Any, packer: Packer) -> Self: ...
+    def cancel(self) -> None: ...
+
+@final
 class Sender:
     def __new__(cls, name: str, timeout: float | None) -> Self: ...
     def send(self, object: Any, timeout: float | None, packer: Packer) -> None: ...
+    def try_send(self, outgoing: Outgoing) -> None: ...
+    def reserve(
+        self, shape: Sequence[int], dtype: str, is_torch: bool, timeout: float | None
+    ) -> Reservation: ...
+    def fileno(self) -> int: ...
     def close(self) -> None: ...
 
 @final

@@ -6,7 +6,9 @@ mod error;
 mod guarded;
 mod interop;
 mod loader;
+mod outgoing;
 mod outlet;
+mod reservation;
 mod stats;
 mod tensor;
 mod tree;
@@ -50,7 +52,10 @@ mod _native {
             Counters, Delivery, Engine, EpochStart, Order, Position, Progress, Replies, Taken,
             Worker, WorkerPosition, batch_seed,
         },
-        probe, run_command,
+        outgoing::Outgoing,
+        probe,
+        reservation::Reservation,
+        run_command,
         tensor::{Tensor, to_torch, torch_dtypes},
     };
 

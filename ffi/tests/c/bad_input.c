@@ -100,6 +100,11 @@ static void sizes_that_overflow_are_refused(void) {
   add_pattern(batch, 4, 2);
   OK(pinlane_batch_mut_send(batch));
   receive_pattern(ends.receiver, 4, 2);
+  /* What a batch holds counts too, so this is refused before a byte of it is read. */
+  batch = start_batch(ends.sender);
+  OK(pinlane_batch_mut_bytes(batch, "first", "ab", 2));
+  INVALID(pinlane_batch_mut_bytes(batch, "x", "a", ((size_t)1 << 30) - 1), "limit");
+  OK(pinlane_batch_mut_discard(batch));
 }
 
 static void a_malformed_dlpack_tensor_is_refused(void) {
