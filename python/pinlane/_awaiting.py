@@ -11,6 +11,8 @@ _Result = TypeVar("_Result")
 
 # asyncio cannot wait on a Windows handle, so there it looks again after this long.
 _POLL_SECONDS = 0.001
+# A blocking call on the same sender takes over its descriptor, so no wait relies on that alone.
+_SLICE_SECONDS = 0.25
 
 
 class Waiter:
@@ -58,14 +60,12 @@ class Waiter:
             return
         self._woken = woken = self.loop.create_future()
         self.loop.add_reader(self._descriptor, self._wake)
-        left = deadline - time.monotonic()
-        timer = self.loop.call_later(left, self._wake) if left < float("inf") else None
+        timer = self.loop.call_later(min(deadline - time.monotonic(), _SLICE_SECONDS), self._wake)
         try:
             await woken
         finally:
             self._wake()
-            if timer:
-                timer.cancel()
+            timer.cancel()
 
     def _wake(self) -> None:
         woken, self._woken = self._woken, None
