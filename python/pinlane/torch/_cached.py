@@ -1,0 +1,169 @@
+"""A dataset whose samples are made once, for all workers, epochs and ranks."""
+
+import copy
+import operator
+import secrets
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import torch
+from torch.utils.data import Dataset, IterableDataset, Subset
+
+from .. import _native
+from .._channel import checked_count
+from .._digest import digest
+from .._packing import Packer, Unpacker
+from .._shared_list import store_name
+from .._values import Adapted
+from ._repeatable import SampleMaker, digest_of_sample, refuse_epochs
+
+_UNPACKER = Unpacker(allow_pickle=True)
+
+
+class _SamplePacker(Packer):
+    """Keeps more tensors out of pickles than an exact packer does, since a hit is then cheaper.
+
+    With `densify`, views arrive in C order and apart from each other, as collation leaves them.
+    """
+
+    def __init__(self, densify: bool) -> None:
+        super().__init__(exact=True, repeatable=True)
+        self._densify, self._portable = densify, Packer()
+
+    def adapt(self, obj: Any) -> Adapted:
+        if type(obj) is torch.Tensor and not (obj.requires_grad or obj.__dict__):
+            plain = self._portable.adapt(obj)
+            if isinstance(plain, tuple) and self._densify:
+                return plain
+            if isinstance(plain, tuple) and obj.is_contiguous():
+                return plain[0], plain[1], obj.untyped_storage()._cdata
+        return super().adapt(obj)
+
+
+_KEEPING_STRIDES, _DENSIFYING = _SamplePacker(densify=False), _SamplePacker(densify=True)
+
+
+class Cached(Dataset[Any]):
+    """Keeps each sample of `dataset` in shared memory, the first time that any process makes it.
+
+    `transform` gets a private copy of the whole sample after the cache. Random augmentation belongs
+    there: a `dataset` that is random raises `ValueError`.
+
+    Processes that give the same `name` share one copy. Past `memory_limit` bytes, further samples
+    are made as usual. By default all caches together take at most half of the free memory.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        transform: Callable[[Any], Any] | None = None,
+        *,
+        name: str | None = None,
+        memory_limit: int | None = None,
+    ) -> None:
+        kind = type(dataset)
+        if isinstance(dataset, IterableDataset) or not (
+            hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+        ):
+            raise TypeError(f"Cached needs a map-style dataset with a length, not {kind.__name__}")
+        if transform is not None and not callable(transform):
+            raise TypeError(f"transform must be callable or None, not {transform!r}")
+        refuse_epochs(dataset)
+        self.transform = transform
+        self._dataset, self._len, self._name = dataset, len(dataset), name
+        self._limit = checked_count("memory_limit", memory_limit)
+        identity = f"{kind.__qualname__} of {self._len} samples"
+        self._opening = store_name(name), identity, self._limit, secrets.randbits(64)
+        self._open()
+
+    def _open(self) -> None:
+        self._store = _native.Store(*self._opening)
+        self._maker: SampleMaker | None = None
+        self._is_confirmed = self._name is None
+
+    @property
+    def dataset(self) -> Any:
+        """The dataset that makes the samples."""
+        return self._dataset
+
+    def stats(self) -> dict[str, int]:
+        """`hits`, `misses`, `entries` and `bytes`, counted over all processes."""
+        return self._store.stats()
+
+    def __len__(self) -> int:
+        return self._len
+
+    def __getitem__(self, index: int) -> Any:
+        sample = self._sample(index, borrow=False)
+        return sample if self.transform is None else self.transform(sample)
+
+    def _sample(self, index: int, borrow: bool) -> Any:
+        index = operator.index(index)
+        if not -self._len <= index < self._len:
+            raise IndexError(f"index {index} is out of range for {self._len} samples")
+        index %= self._len
+        if not self._is_confirmed:
+            self._confirm()
+        store = self._store
+        if hit := store.get(index, _UNPACKER, borrow):
+            return hit[0]
+        if not store.has_room():
+            return self._dataset[index]
+        sample = self._make(index, store.wants_repeat())
+        packer = _DENSIFYING if self.transform is None else _KEEPING_STRIDES
+        return store.insert(index, sample, packer, _UNPACKER)
+
+    def _make(self, index: int, repeat: bool) -> Any:
+        # Not before the first miss, since a `worker_init_fn` may give the dataset its generators.
+        self._maker = self._maker or SampleMaker(self._dataset)
+        return self._maker.make(index, repeat)
+
+    def _confirm(self) -> None:
+        """Compares a few samples with those of the name's first user.
+
+        The constructor cannot: a dataset may open its files at its first read, in each worker.
+        """
+        if (probes := self._store.probes(self._len)) is not None:
+            digests = {index: self._probe(index) for index in probes}
+            try:
+                self._store.confirm(digest(digests))
+            except FileExistsError:
+                # A random dataset differs from any other, and that is the better thing to report.
+                for index in (it for it in probes if digests[it] is not None):
+                    self._make(index, repeat=True)
+                raise
+        self._is_confirmed = True
+
+    def _probe(self, index: int) -> int | None:
+        try:
+            return digest_of_sample(index, self._dataset[index])
+        except Exception:
+            # A sample that cannot be made spoils only the batches that it is in.
+            return None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: it for key, it in vars(self).items() if key not in ("_store", "_maker")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Cached":
+        """The copy's dataset may be changed, so it shares no samples unchecked."""
+        state = copy.deepcopy(self.__getstate__(), memo)
+        state["_opening"] = store_name(self._name), *self._opening[1:3], secrets.randbits(64)
+        clone = type(self).__new__(type(self))
+        clone.__setstate__(state)
+        return clone
+
+
+def borrow_samples(dataset: Any, indices: Iterable[int]) -> list[Any] | None:
+    """Samples that lie in the cache itself, or `None` if this dataset cannot give such.
+
+    They are only for torch's default collation to copy: a write to one ends the process.
+    """
+    if type(dataset) is Subset:
+        return borrow_samples(dataset.dataset, map(dataset.indices.__getitem__, indices))
+    if type(dataset) is not Cached or dataset.transform is not None:
+        return None
+    return [dataset._sample(index, borrow=True) for index in indices]

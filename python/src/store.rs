@@ -1,0 +1,123 @@
+//! The store behind `pinlane.torch.Cached`.
+
+use pinlane::{
+    Leaf, StoreOptions, Tensor, Value,
+    internal::{self, Audit, Heap},
+};
+use pyo3::{exceptions::PyValueError, prelude::*, types::PyDict};
+
+use crate::{error::Result, tree};
+
+type Object<'py> = Bound<'py, PyAny>;
+
+/// The same tree in this process's own memory. `copy` writes each tensor's bytes.
+fn private_copy<T: Leaf>(
+    value: Value<T>,
+    mut copy: impl FnMut(&T, &mut [u8]) -> Result<()>,
+) -> Result<Value<Tensor>> {
+    let mut heap = Heap::default();
+    let mut batch = internal::heap_batch(&mut heap);
+    let copied = tree::try_map(value, |source| {
+        let mut tensor = batch.reserve(source.layout().clone())?;
+        copy(&source, tensor.as_bytes_mut()?)?;
+        Ok(tensor)
+    })?;
+    batch.set(copied);
+    Ok(internal::finish_heap_batch(batch)?.into_value())
+}
+
+#[pyclass(frozen, module = "pinlane._native")]
+pub struct Store {
+    store: pinlane::Store,
+    audit: Audit,
+}
+
+#[pymethods]
+impl Store {
+    /// `token` is the audit's.
+    #[new]
+    fn new(
+        py: Python<'_>,
+        name: &str,
+        identity: &str,
+        memory_limit: Option<usize>,
+        token: u64,
+    ) -> Result<Self> {
+        let options = StoreOptions::new().identity(identity);
+        let options = memory_limit.into_iter().fold(options, StoreOptions::memory_limit);
+        let store = py.detach(|| options.open(name))?;
+        let audit = Audit::new(store.clone(), token);
+        Ok(Self { store, audit })
+    }
+
+    /// A copy of the sample at `index`, alone in a tuple, or `None`.
+    ///
+    /// With `borrow`, the arrays of a sample that is not pickled are views of the store, and a
+    /// write to one ends the process.
+    fn get<'py>(
+        &self,
+        index: usize,
+        unpacker: &Object<'py>,
+        borrow: bool,
+    ) -> Result<Option<(Object<'py>,)>> {
+        let Some(mut value) = self.store.get(index)? else {
+            return Ok(None);
+        };
+        // Unpickling runs the sample's own code, which may write.
+        if !borrow || value.as_tagged().is_some() {
+            value = private_copy(value, |tensor, copy| {
+                copy.copy_from_slice(tensor.as_bytes()?);
+                Ok(())
+            })?;
+        }
+        Ok(Some((tree::to_object(value, unpacker)?,)))
+    }
+
+    /// Offers `sample` to the store, and returns a copy of it such as `get` would give.
+    fn insert<'py>(
+        &self,
+        index: usize,
+        sample: &Object<'py>,
+        packer: &Object<'py>,
+        unpacker: &Object<'py>,
+    ) -> Result<Object<'py>> {
+        let py = sample.py();
+        let value = private_copy(tree::to_value(sample, packer)?, |source, copy| {
+            if !source.is_on_host() {
+                return Err(PyValueError::new_err(format!(
+                    "sample {index} has a tensor on a device, and the cache keeps host memory: \
+                     move it to the device in `transform`"
+                ))
+                .into());
+            }
+            source.copy_to(py, copy)
+        })?;
+        self.store.insert(index, &value)?;
+        tree::to_object(value, unpacker)
+    }
+
+    fn has_room(&self) -> bool {
+        self.store.has_room()
+    }
+
+    fn probes(&self, len: usize) -> Option<Vec<usize>> {
+        self.audit.probes(len)
+    }
+
+    fn confirm(&self, digest: u64) -> Result<()> {
+        Ok(self.audit.confirm(digest)?)
+    }
+
+    fn wants_repeat(&self) -> bool {
+        self.audit.wants_repeat()
+    }
+
+    fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        let (stats, dict) = (self.store.stats(), PyDict::new(py));
+        dict.set_item("hits", stats.hits)?;
+        dict.set_item("misses", stats.misses)?;
+        dict.set_item("entries", stats.entries)?;
+        dict.set_item("bytes", stats.bytes)?;
+        Ok(dict)
+    }
+}
