@@ -3,6 +3,7 @@
 import io
 import tempfile
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -20,6 +21,9 @@ from torchvision.datasets import ImageFolder
 from torchvision.transforms import v2
 from workloads import SEED, Jpeg
 
+import pinlane.torch
+
+_CACHED = "pinlane + Cached"
 _FILES, _EPOCHS, _BATCH_SIZE, _SIDE = 384, 3, 32, 128
 _CLASSES = ("red", "green", "blue")
 
@@ -44,11 +48,12 @@ def _model() -> nn.Module:
     return nn.Sequential(*layers, *head)
 
 
-def _train(cls: Any, workers: int, dataset: ImageFolder) -> turns.Figures:
+def _train(cls: Any, workers: int, make_dataset: Callable[[], Any]) -> turns.Figures:
     torch.manual_seed(SEED)
     model = _model()
     optimizer = torch.optim.SGD(model.parameters(), lr=0.05, momentum=0.9)
     watch = turns.Stopwatch()
+    dataset = make_dataset()
     loader = cls(dataset, _BATCH_SIZE, True, num_workers=workers, persistent_workers=workers > 0)
     losses, stepping = [], 0.0
     for _ in range(_EPOCHS):
@@ -82,11 +87,21 @@ def compare(rounds: int) -> None:
     )
     with tempfile.TemporaryDirectory() as root:
         _write_photos(Path(root))
-        dataset = ImageFolder(root, transform)
-        ways = {PINLANE: (OURS, WORKERS), TORCH: (STOCK, WORKERS), NO_WORKERS: (STOCK, 0)}
-        contenders = {name: partial(_train, *way, dataset) for name, way in ways.items()}
+        plain = partial(ImageFolder, root, transform)
+
+        def cached() -> Any:
+            """It starts empty, and keeps the whole decoded photos."""
+            return pinlane.torch.Cached(ImageFolder(root), lambda it: (transform(it[0]), it[1]))
+
+        ways = {
+            _CACHED: (OURS, WORKERS, cached),
+            PINLANE: (OURS, WORKERS, plain),
+            TORCH: (STOCK, WORKERS, plain),
+            NO_WORKERS: (STOCK, 0, plain),
+        }
+        contenders = {name: partial(_train, *way) for name, way in ways.items()}
         results = turns.interleave(contenders, rounds)
-    if len({*results[PINLANE]["loss"], *results[TORCH]["loss"]}) != 1:
+    if len({loss for name in (_CACHED, PINLANE, TORCH) for loss in results[name]["loss"]}) != 1:
         raise AssertionError(f"the same seed gave different losses: {results}")
     figures = ("rate", "loading", "tree", "consumer")
     table(
@@ -97,5 +112,7 @@ def compare(rounds: int) -> None:
             for name, it in results.items()
         ),
     )
-    gain = median(results[PINLANE]["rate"]) / median(results[TORCH]["rate"])
-    print(f"\npinlane trains {short(gain)}x as fast as torch's loader, to the very same loss.")
+    print()
+    for name in (PINLANE, _CACHED):
+        gain = median(results[name]["rate"]) / median(results[TORCH]["rate"])
+        print(f"{name} trains {short(gain)}x as fast as torch's loader, to the very same loss.")

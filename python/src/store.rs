@@ -44,7 +44,9 @@ impl Store {
         token: u64,
     ) -> Result<Self> {
         let options = StoreOptions::new().identity(identity);
-        let options = memory_limit.into_iter().fold(options, StoreOptions::memory_limit);
+        let options = memory_limit
+            .into_iter()
+            .fold(options, StoreOptions::memory_limit);
         let store = py.detach(|| options.open(name))?;
         let audit = Audit::new(store.clone(), token);
         Ok(Self { store, audit })

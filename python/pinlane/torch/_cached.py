@@ -31,7 +31,7 @@ class _SamplePacker(Packer):
         self._densify, self._portable = densify, Packer()
 
     def adapt(self, obj: Any) -> Adapted:
-        if type(obj) is torch.Tensor and not (obj.requires_grad or obj.__dict__):
+        if type(obj) is torch.Tensor and obj.is_cpu and not (obj.requires_grad or obj.__dict__):
             plain = self._portable.adapt(obj)
             if isinstance(plain, tuple) and self._densify:
                 return plain

@@ -43,7 +43,7 @@ def _reachable(dataset: Any) -> Iterator[tuple[str, Any]]:
 
 
 def refuse_epochs(dataset: Any) -> None:
-    """A dataset that is told the epoch repeats itself within one, so no other check would see it."""
+    """A dataset that is told the epoch repeats itself within one, so no other check sees it."""
     for path, obj in _reachable(dataset):
         is_dataset = obj is dataset or isinstance(obj, torch.utils.data.Dataset)
         if is_dataset and hasattr(type(obj), "set_epoch"):
