@@ -11,8 +11,10 @@ from importlib.metadata import version
 from multiprocessing import resource_tracker
 from pathlib import Path
 
+import caching
 import chart
 import idle
+import lists
 import tables
 import throughput
 import torch
@@ -20,7 +22,7 @@ import training
 from cases import CASES
 from loaders import OURS, STOCK, WORKERS
 
-PARTS = [*CASES, "idle", "training"]
+PARTS = [*CASES, "idle", "cache", "list", "training"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -76,6 +78,10 @@ def main() -> None:
         arguments.chart.write_text(chart.draw(results))
     if "idle" in parts:
         idle.compare(rounds, 1.5 * seconds)
+    if "cache" in parts:
+        caching.compare(rounds, seconds)
+    if "list" in parts:
+        lists.compare(rounds)
     if "training" in parts:
         training.compare(rounds)
 

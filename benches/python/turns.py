@@ -18,7 +18,7 @@ Rounds = dict[str, list[float]]
 _SAMPLE_SECONDS, _PATIENCE_SECONDS = 0.02, 300
 
 
-def _shared_bytes() -> int:
+def shared_bytes() -> int:
     """The whole machine's, since a segment in flight is mapped by nobody."""
     return int(Path("/proc/meminfo").read_text().partition("Shmem:")[2].split()[0]) << 10
 
@@ -28,14 +28,14 @@ def take(turn: Turn) -> Figures:
     context = multiprocessing.get_context("fork")
     reader, writer = context.Pipe(duplex=False)
     process = context.Process(target=lambda: writer.send(turn()))
-    before = peak = _shared_bytes()
+    before = peak = shared_bytes()
     deadline = time.monotonic() + _PATIENCE_SECONDS
     # Otherwise a collection in the child would copy every page of the imported modules.
     gc.freeze()
     process.start()
     try:
         while not reader.poll(_SAMPLE_SECONDS):
-            peak = max(peak, _shared_bytes())
+            peak = max(peak, shared_bytes())
             if (not process.is_alive() or time.monotonic() > deadline) and not reader.poll():
                 raise RuntimeError(f"a turn failed or hung; its exit code is {process.exitcode}")
         figures: Figures = reader.recv()

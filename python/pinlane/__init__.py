@@ -15,6 +15,7 @@ from ._native import (
     clean,
 )
 from ._probe import probe
+from ._shared_list import SharedList
 from ._values import Ragged, Tagged
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "Receiver",
     "Reservation",
     "Sender",
+    "SharedList",
     "Tagged",
     "Tensor",
     "__version__",

@@ -9,7 +9,9 @@ mod loader;
 mod outgoing;
 mod outlet;
 mod reservation;
+mod shared_list;
 mod stats;
+mod store;
 mod tensor;
 mod tree;
 
@@ -56,6 +58,8 @@ mod _native {
         probe,
         reservation::Reservation,
         run_command,
+        shared_list::{ListBuilder, PickleList},
+        store::Store,
         tensor::{Tensor, to_torch, torch_dtypes},
     };
 

@@ -122,7 +122,6 @@ impl Source {
     }
 
     /// Writes a host array's elements in C order. `target` has the layout's length.
-    #[allow(dead_code, reason = "for destinations other than a sender")]
     pub fn copy_to(&self, py: Python<'_>, target: &mut [u8]) -> Result<()> {
         self.read(py, |array| {
             Ok(array.strided()?.copy_to(target, self.layout.byte_len())?)
