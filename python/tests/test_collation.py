@@ -283,6 +283,30 @@ def test_without_workers_batches_are_ordinary_memory():
         assert batch.resize_(4096).numel() == 4096
 
 
+def count_questions(version):
+    """Prints how often a worker asks torch for a sample's sign, if torch claims this version."""
+    torch.__version__ = version or torch.__version__
+    asked, is_neg = torch.zeros(()).share_memory_(), torch.Tensor.is_neg
+
+    def counted(tensor):
+        asked.add_(1)
+        return is_neg(tensor)
+
+    torch.Tensor.is_neg = counted
+    samples = [torch.ones(2), torch.ones(2), torch.ones(2), torch.ones(2)._neg_view()]
+    batches = list(DataLoader(samples[:3], 3, num_workers=1, multiprocessing_context="fork"))
+    print(int(asked))
+    batches += DataLoader(samples, 4, num_workers=1, multiprocessing_context="fork")
+    assert [batch.sum() for batch in batches] == [6, 4]
+
+
+@on_linux
+@pytest.mark.parametrize("version", [None, "2.99.0", "2.16.0.dev20260101"])
+def test_torchs_own_memory_is_read_only_on_tested_versions(version):
+    is_tested = not version and torch.__version__.startswith(("2.4.", "2.11.", "2.16."))
+    assert int(in_new_process(count_questions, version)) == (0 if is_tested else 3)
+
+
 def load_without_the_exchange_api():
     torch.Tensor.__dlpack_c_exchange_api__ = None
     samples = [{"x": torch.arange(6.0).view(2, 3).T + it, "y": it} for it in range(4)]

@@ -177,6 +177,21 @@ def test_a_large_array_of_zeros_stays_untouched():
 
 
 @on_linux
+def test_a_worker_reuses_the_memory_of_its_last_batch():
+    def collate_fn(samples):
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+        bytearray(b"1") * (40 << 20)
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+    faults = list(tuned_worker(unchanged, collate_fn))
+    if faults[2] < 1000:
+        pytest.skip("the kernel gives this heap huge pages, so there is little to save")
+    assert min(faults) < faults[2] / 10
+
+
+@on_linux
 def test_an_idle_worker_gives_back_what_its_batches_freed():
     def collate_fn(samples):
         torch.ones(100 << 20, dtype=torch.uint8)
