@@ -158,7 +158,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             if not taken.is_batch:
                 # Its frames refer to it and to this iterator, and would keep the workers alive.
                 traceback.clear_frames(error.__traceback__)
-                error.__traceback__ = None
+                error.with_traceback(None)
             return taken, None, error
 
     def _finish(self) -> Prepared:
