@@ -60,7 +60,8 @@ impl Input {
 pub(super) fn expand(argument: &Path, number: usize) -> Result<Vec<Input>> {
     let text = argument.to_str().filter(|_| !argument.exists());
     let named = text.and_then(|text| text.split_once('='));
-    let named = named.filter(|(name, _)| !name.is_empty() && !name.contains(['/', '\\']));
+    let is_name = |name: &str| !name.is_empty() && !name.contains(['/', '\\']);
+    let named = named.filter(|(name, place)| is_name(name) && !place.is_empty());
     let (name, place) = named.map_or((None, argument), |(name, it)| (Some(name), Path::new(it)));
     let mut inputs = Vec::new();
     for path in matches(place)? {

@@ -82,12 +82,16 @@ impl Selection {
         Self { wanted, seen }
     }
 
+    pub fn takes_all(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
     /// Whether the field `name` is wanted.
     pub fn takes(&mut self, name: &str) -> bool {
         if !self.seen.contains(name) {
             self.seen.insert(name.into());
         }
-        self.wanted.is_empty() || self.place(name).is_some()
+        self.takes_all() || self.place(name).is_some()
     }
 
     /// Whether the array `name` is wanted, or a member that it may have.

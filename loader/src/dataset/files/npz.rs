@@ -1,5 +1,6 @@
 //! NumPy's `.npz` format: a zip archive of `.npy` files.
 
+use std::collections::HashMap;
 use std::io::{Cursor, Read};
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,7 +10,7 @@ use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
 use super::array::{Array, Storage, check_length};
-use super::naming::{Selection, keyed};
+use super::naming::{Selection, keyed, pattern};
 use super::{foreign, npy};
 use crate::error::{ensure, fault};
 
@@ -57,7 +58,29 @@ pub(super) fn parse(
         };
         arrays.extend(read().map_err(|error| error.context(member))?);
     }
+    if selection.takes_all() {
+        check_not_a_folder_of_shards(&arrays)?;
+    }
     Ok(arrays)
+}
+
+/// A zip tool has made such an archive, so its names were those of files and not chosen as keys.
+fn check_not_a_folder_of_shards(arrays: &[Array]) -> Result<()> {
+    let mut seen = HashMap::new();
+    for array in arrays
+        .iter()
+        .filter(|it| it.name.contains('/') && !it.shape.is_empty())
+    {
+        let key = (pattern(&array.name), array.sample_type());
+        let (first, second) = (*seen.entry(key).or_insert(&array.name), &array.name);
+        ensure!(
+            first == second,
+            InvalidInput,
+            "{first:?} and {second:?} differ only in a number. If they are shards, unzip the \
+             archive and load the folder; if they are fields, name them with --fields"
+        );
+    }
+    Ok(())
 }
 
 /// Readers of zip files pass over other data before or after the archive, and over repeated names.

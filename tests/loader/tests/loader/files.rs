@@ -203,6 +203,7 @@ fn what_cannot_be_loaded_is_refused_with_the_file_and_the_cause() {
             "float32[2] and of int64[]",
         ),
         ("bad/two_archives.npz", InvalidData, "several archives"),
+        ("bad/folder.zip", InvalidInput, "unzip"),
         ("bad/scalar.npy", InvalidData, "no first axis"),
         ("bad/unequal.safetensors", InvalidData, "has 7 samples"),
         ("bad/nothing.safetensors", InvalidData, "no tensor"),
