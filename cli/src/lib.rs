@@ -21,6 +21,12 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Action {
+    /// Run an unchanged Python program with every torch DataLoader on pinlane
+    #[command(disable_help_flag = true)]
+    Run {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        program: Vec<OsString>,
+    },
     /// Measure how fast this machine can feed a dataset
     Load(load::Load),
     /// Show the platform, the devices and the routes that batches would take
@@ -52,6 +58,11 @@ pub fn run(args: impl IntoIterator<Item = OsString>, own_command: &[OsString]) -
     // One write, so that the reports of several ranks do not mix.
     let out = &mut Vec::new();
     let outcome = match arguments.action {
+        // The Python package answers this itself, before it comes here.
+        Action::Run { .. } => Err(pinlane::Error::new(
+            pinlane::ErrorKind::Unsupported,
+            "`run` belongs to the Python package: install that, and use `python -m pinlane run`",
+        )),
         Action::Load(load) => load.run(own_command, out),
         Action::Probe(probe) => probe.run(own_command, out),
         Action::ProbeSender(sender) => sender.run(),

@@ -5,12 +5,21 @@ import sys
 
 from . import _native
 
+# Without the empty path, a directory called pinlane in the current one cannot hide the package.
+_OWN_PROGRAM = (
+    "import sys; sys.path = [it for it in sys.path if it]; "
+    "from pinlane.__main__ import main; sys.exit(main())"
+)
+
 
 def main() -> int:
+    if sys.argv[1:2] == ["run"]:
+        from ._run.command import run
+
+        return run(sys.argv[2:])
     # The command runs in Rust, where Python's handler would never get its turn.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # -P keeps a directory called pinlane in the current one from hiding the package.
-    return _native.run_command(["pinlane", *sys.argv[1:]], [sys.executable, "-P", "-m", "pinlane"])
+    return _native.run_command(["pinlane", *sys.argv[1:]], [sys.executable, "-c", _OWN_PROGRAM])
 
 
 if __name__ == "__main__":

@@ -9,14 +9,18 @@ from ._frameworks.versions import require
 require("accelerate")
 require("transformers")
 
-from transformers import Trainer
+from transformers import Trainer, trainer
 
-from ._frameworks.prepared import serve, session_of
+from ._frameworks.prepared import serve
+from .accelerate import skip_first_batches
 from .torch._session import Options, Session
 
 __all__ = ["TrainerMixin"]
 
 _Purpose = Literal["train", "eval", "test"]
+
+# The Trainer resumes through this. Ours differs from Accelerate's only for pinlane's loaders.
+trainer.skip_first_batches = skip_first_batches
 
 
 class TrainerMixin:
@@ -42,11 +46,6 @@ class TrainerMixin:
 
     def get_train_dataloader(self) -> Any:
         return self.__served("train", self.__trainer.get_train_dataloader())
-
-    def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:
-        rest = self.__trainer.get_resumed_dataloader(dataloader, num_batches)
-        session = session_of(dataloader) or self.__session("train")
-        return serve(rest, session.sibling(stateful=False))
 
     def get_eval_dataloader(self, eval_dataset: Any = None) -> Any:
         return self.__served("eval", self.__trainer.get_eval_dataloader(eval_dataset))

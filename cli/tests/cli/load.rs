@@ -146,6 +146,7 @@ fn a_failure_exits_with_1_and_names_its_cause() {
             &["1048576"],
         ),
         ("load good/f4.npy --device cuda:999", &["cuda"]),
+        ("run -m train --help", &["python -m pinlane run"]),
         ("worker", &["no loader started this process"]),
     ] {
         assert_fails(&mut pinlane(arguments), 1, phrases);

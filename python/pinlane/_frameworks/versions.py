@@ -29,11 +29,11 @@ FRAMEWORKS = {
         (2, 8),
         3,
         ("fastai.data.load:_loaders", "fastai.data.core:DataLoaders.new_empty"),
-        torch="2.11.0",
+        torch="2.4.1 and 2.11.0",
     ),
     "torch_frame": Framework("pytorch-frame", (0, 3), 1, ("torch_frame.data:DataLoader",)),
     "transformers": Framework(
-        "transformers", (5, 27), 6, ("transformers:Trainer.get_resumed_dataloader",)
+        "transformers", (4, 57), 6, ("transformers.trainer:skip_first_batches",)
     ),
 }
 

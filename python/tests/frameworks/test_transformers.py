@@ -95,7 +95,7 @@ def test_options_reach_every_loader(tmp_path):
     trainer = make_trainer(PinlaneTrainer, tmp_path)
     trainer.pinlane_options, lines = OPTIONS, trainer.train_dataset
     loader = trainer.get_train_dataloader()
-    loaders = [loader, trainer.get_resumed_dataloader(loader, 1)]
+    loaders = [loader, transformers.trainer.skip_first_batches(loader, 1)]
     loaders += [trainer.get_eval_dataloader(lines), trainer.get_test_dataloader(lines)]
     assert list(map(options_of, loaders)) == [OPTIONS] * 4
 

@@ -48,9 +48,9 @@ def test_an_unsupported_release_is_named_with_the_supported_ones(refusal, name, 
 
 
 def test_a_release_that_has_moved_a_hook_is_refused(refusal, monkeypatch):
-    monkeypatch.delattr("transformers.Trainer.get_resumed_dataloader")
+    monkeypatch.delattr("transformers.trainer.skip_first_batches")
     message = refusal("transformers", "5.99.0")
-    assert "transformers 5.99.0, which has no transformers.Trainer.get_resumed" in message
+    assert "transformers 5.99.0, which has no transformers.trainer.skip_first" in message
 
 
 def test_a_fastai_that_does_not_import_names_the_torch_that_it_needs(
@@ -60,4 +60,4 @@ def test_a_fastai_that_does_not_import_names_the_torch_that_it_needs(
     monkeypatch.syspath_prepend(tmp_path)
     message = refusal("fastai", "2.8.12")
     assert f"does not import with torch {metadata.version('torch')}" in message
-    assert "removed_since" in message and "known to work with torch 2.11.0" in message
+    assert "removed_since" in message and "known to work with torch 2.4.1 and 2.11.0" in message

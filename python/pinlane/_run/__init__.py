@@ -1,0 +1,1 @@
+"""`pinlane run`, and how it reaches every Python process that the program starts."""

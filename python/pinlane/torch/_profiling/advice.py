@@ -1,0 +1,91 @@
+"""Choosing the one change that is most likely to speed a loader up."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+Cure = Literal["more_workers", "cache", "prefetch", "shared_list", "persistent_workers", "none"]
+
+# A change is named only if it could save this share of the loop's time.
+_WORTHWHILE = 0.1
+# Sending a batch from a worker, or reading a sample from a cache, takes about this long.
+_SEND_SECONDS, _HIT_SECONDS = 200e-6, 20e-6
+# Even a worker that copies nothing of its dataset grows by some megabytes.
+_NOTABLE_GROWTH = 48 << 20
+_MOST_WORKERS, _MOST_PREFETCH = 32, 64
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Times are in seconds, over all the batches that were delivered."""
+
+    batches: int
+    samples: float
+    workers: int
+    prefetch: int
+    cores: float
+    waited: float
+    """For batches, once the workers were running."""
+    trained: float
+    """Between taking a batch and asking for the next."""
+    starting: float
+    starts: int
+    dataset: float
+    collate: float
+    send: float
+    blocked: float
+    slowest_batch: float
+    memory_growth: int | None
+    large_list: str | None
+    """The dataset's attribute that holds very many Python objects."""
+    can_cache: bool
+
+
+def advise(facts: Facts) -> tuple[Cure, str]:
+    loop = facts.waited + facts.trained
+    work = facts.dataset + facts.collate + facts.send
+    if not facts.batches or not loop:
+        return "none", "None: no batch has been loaded yet."
+
+    is_waiting = facts.waited > _WORTHWHILE * loop
+    is_slow_sample = facts.dataset > 10 * _HIT_SECONDS * facts.samples
+    is_copying = facts.large_list and (facts.memory_growth or 0) > _NOTABLE_GROWTH
+    if is_copying and not (is_waiting and is_slow_sample):
+        return "shared_list", (
+            f"Keep {facts.large_list} in a pinlane.SharedList. Each worker makes its own copy of "
+            "a Python container."
+        )
+    restarting = facts.starting * (1 - 1 / max(facts.starts, 1))
+    if restarting > max(facts.waited, _WORTHWHILE * (loop + facts.starting)):
+        return "persistent_workers", (
+            f"Set persistent_workers=True. The workers were started {facts.starts} times."
+        )
+    if not is_waiting:
+        return "none", "None: training hardly waits for this loader."
+    if work < _SEND_SECONDS * facts.batches:
+        return "none", "None: a batch already takes too little time to gain from any of them."
+
+    # The least time that the loop could take with these workers, if none of them ever stood idle.
+    least = max(facts.trained, work / max(facts.workers, 1))
+    has_stragglers = facts.slowest_batch > 4 * work / facts.batches
+    if facts.workers and has_stragglers and least < (1 - 2 * _WORTHWHILE) * loop:
+        depth = math.ceil(facts.slowest_batch / (least / facts.batches) / facts.workers) + 1
+        if (depth := min(depth, _MOST_PREFETCH)) > facts.prefetch:
+            return "prefetch", (
+                f"Set prefetch_factor={depth}. The workers keep up on average, but stand idle "
+                "while training waits for a slow sample."
+            )
+
+    computing = max(1 - facts.blocked / work, 0.01)
+    needed = math.ceil(1.25 * work / max(facts.trained, 1e-9))
+    workers = min(needed, round(facts.cores / computing), _MOST_WORKERS)
+    if workers > facts.workers and (facts.cores > 1 or computing < 0.5):
+        why = "mostly waits, as for a disk" if computing < 0.5 else "leaves cores idle"
+        return "more_workers", f"Set num_workers={workers}. Loading {why}."
+    if facts.can_cache and facts.dataset > max(work / 2, 2 * _HIT_SECONDS * facts.samples):
+        return "cache", (
+            "Wrap the dataset in pinlane.torch.Cached, with its random part as the transform. "
+            "More workers would not help, and each epoch makes the same samples again."
+        )
+    part = "the dataset" if facts.dataset > work / 2 else "collation and sending"
+    return "none", f"None of pinlane's settings: most of the time goes to {part}."
