@@ -13,6 +13,7 @@ from pathlib import Path
 
 import caching
 import chart
+import diagnosis
 import idle
 import lists
 import tables
@@ -22,7 +23,7 @@ import training
 from cases import CASES
 from loaders import OURS, STOCK, WORKERS
 
-PARTS = [*CASES, "idle", "cache", "list", "training"]
+PARTS = [*CASES, "idle", "cache", "list", "training", "diagnosis"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -84,6 +85,8 @@ def main() -> None:
         lists.compare(rounds)
     if "training" in parts:
         training.compare(rounds)
+    if "diagnosis" in parts:
+        diagnosis.compare(rounds, seconds)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@ import gc
 import multiprocessing
 import random
 import signal
+import sys
 import uuid
 
 import pytest
@@ -9,6 +10,10 @@ import pytest
 pytest.register_assert_rewrite("support")
 # A shell starts a background job with Ctrl-C ignored, and Python would leave it so.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+# From Python 3.14 on the default is forkserver, where each worker would import torch again. The
+# tests that are about start methods name theirs.
+if sys.platform == "linux":
+    multiprocessing.set_start_method("fork")
 
 
 def pytest_collection_finish():

@@ -13,6 +13,7 @@ from . import _lightning
 from ._iterator import EpochIterator
 from ._local import LocalIterator
 from ._parallel import ParallelIterator
+from ._profiling.report import Report
 from ._session import OnWorkerDeath, Options, Seeding, Session
 from ._state import Checkpoints
 
@@ -172,6 +173,10 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     def stats(self) -> dict[str, Any]:
         """Counters since the loader was made: batches, routes, memory, and who waits for whom."""
         return self._pinlane.stats()
+
+    def report(self) -> Report:
+        """Where the time went, and the one change that is most likely to help. Print it."""
+        return self._pinlane.report()
 
     def __getstate__(self) -> dict[str, Any]:
         state = {key: value for key, value in vars(self).items() if key not in _STATE_METHODS}

@@ -88,6 +88,7 @@ class LocalIterator(EpochIterator):
         if isinstance(self._dataset, IterDataPipe | MapDataPipe):
             graph_settings.apply_sharding(self._dataset, self._world_size, self._rank)
         self._reading = _Reading(self._recipe, epoch.setup, epoch.progress)
+        self._recorder = self._pool.profile.local_recorder(loader)
         self._taken: Taken | None = None
         epoch.local_state = self._reading.state
         self._placement.settle(self._pin_memory, has_workers=False)
@@ -122,8 +123,16 @@ class LocalIterator(EpochIterator):
         """The batch, or the exception that takes its place."""
         try:
             try:
-                samples = self._reading.fetcher.samples(number, index)
-                return (samples if samples is STREAM_ENDED else self._collate_fn(samples)), None
+                timer, fetcher = next(self._recorder.untimed, self._recorder), self._reading.fetcher
+                samples = fetcher.samples(number, timer.begin(index) if timer else index)
+                if samples is STREAM_ENDED:
+                    return samples, None
+                if timer:
+                    timer.fetched(samples)
+                batch = self._collate_fn(samples)
+                if timer:
+                    timer.end()
+                return batch, None
             except StopIteration as stop:
                 raise self._recipe.stray_stop(number, index) from stop
         except Exception as error:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 # How long a dismissed worker may take to finish its batch: as under torch, and after a failure.
 _BATCH_SECONDS, _HURRIED_SECONDS = 5.0, 0.5
 # The native engine's limits.
-_MAX_WORKERS, _MAX_PREFETCH = 4096, 1 << 16
+MAX_WORKERS, MAX_PREFETCH = 4096, 1 << 16
 
 
 class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter):
@@ -43,7 +43,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         self._in_order = bool(getattr(loader, "in_order", True))
         if self._prefetch_factor <= 0:
             raise AssertionError("prefetch_factor must be greater than 0 with workers")
-        for name, most in (("num_workers", _MAX_WORKERS), ("prefetch_factor", _MAX_PREFETCH)):
+        for name, most in (("num_workers", MAX_WORKERS), ("prefetch_factor", MAX_PREFETCH)):
             if getattr(loader, name) > most:
                 raise ValueError(f"{name} must be at most {most}, not {getattr(loader, name)}")
         self._context = loader.multiprocessing_context or torch.multiprocessing
@@ -81,7 +81,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         self._failure: str | None = None
         self._end: Taken | None = None
         epoch = self._open_epoch(loader, carried is None, carried)
-        workers = self._running or self._start_workers()
+        workers = self._running or self._start_workers(loader)
         workers.epoch = epoch.setup.epoch
         stream_order = b"" if self._recipe.is_stream else None
         setup = pickle.dumps(epoch.setup)
@@ -91,7 +91,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             workers.await_forked()
         self._stage = self._placement.stage(replies.look_ahead)
 
-    def _start_workers(self) -> Workers:
+    def _start_workers(self, loader: Any) -> Workers:
         options = self._session.options
         respawns = options.on_worker_death == "respawn"
         plan = Plan(
@@ -104,7 +104,9 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         )
         sends_state = options.stateful or respawns
         device, pid = self._placement.device, os.getpid()
-        job = Job(0, self._num_workers, self._base_seed, device, sends_state, pid)
+        is_forked = self._context.get_start_method() == "fork"
+        board = self._pool.profile.open_board(loader, is_forked)
+        job = Job(0, self._num_workers, self._base_seed, device, sends_state, pid, board)
         engine = self._pool.take(plan)
         self._running = workers = Workers(engine, self._context, self._recipe, job, options)
         self._workers = workers.processes
@@ -181,7 +183,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
                 if deadline and time.monotonic() >= deadline:
                     raise RuntimeError(
                         f"DataLoader timed out after {self._timeout} seconds, "
-                        f"waiting for {workers.describe_awaited()}"
+                        f"waiting for {workers.describe_awaited()}{workers.awaited_stacks()}"
                     )
         except RuntimeError:
             if workers.failure:

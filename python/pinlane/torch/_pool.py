@@ -5,6 +5,7 @@ from typing import Any
 
 from .. import _native
 from ._messages import Plan
+from ._profiling.profile import Profile
 
 _SUMS = (
     "respawns",
@@ -24,6 +25,7 @@ class Pool:
     def __init__(self, options: dict[str, Any]) -> None:
         self.pid = os.getpid()
         self.counters = _native.Counters()
+        self.profile = Profile(self.counters)
         self._options = options
         self._engines: list[_native.Engine] = []
         self._idle: list[_native.Engine] = []

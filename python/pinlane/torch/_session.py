@@ -8,6 +8,7 @@ from .._channel import Backing, checked_count
 from ._epochs import History
 from ._placement import Placement, parse_device
 from ._pool import Pool
+from ._profiling.report import Report
 from ._state import Checkpoints
 
 OnWorkerDeath = Literal["raise", "respawn"]
@@ -61,6 +62,9 @@ class Session:
 
     def stats(self) -> dict[str, Any]:
         return self.pool.stats()
+
+    def report(self) -> Report:
+        return self.pool.profile.report()
 
     def sibling(self, **changes: Any) -> "Session":
         """For a loader that a framework makes from this one. They share arenas and counters."""

@@ -18,6 +18,7 @@ from . import _collate
 from ._errors import report_error
 from ._fetcher import STREAM_ENDED, MapFetcher, Reader, Recipe, StreamFetcher, open_fetcher
 from ._heap import Heap
+from ._profiling.board import Board
 from ._random import numpy  # type: ignore[attr-defined]
 from ._spawn import RecipeReceiver, RecipeSender
 
@@ -33,6 +34,7 @@ class Job(NamedTuple):
     sends_state: bool
     consumer_pid: int
     """A worker that has the same is a thread, and must leave the process's settings alone."""
+    board: Board
 
 
 class _ThreadsInfo(threading.local):
@@ -72,6 +74,7 @@ class _Worker:
         self._heap = Heap()
         self._fetcher: MapFetcher | StreamFetcher | None = None
         self._is_thread = os.getpid() == job.consumer_pid
+        self._recorder = job.board.join(job.worker, self._is_thread)
 
     def serve(self, source: RecipeSender | RecipeReceiver) -> None:
         # What goes wrong outside an order is the answer to every order that it spoils.
@@ -118,6 +121,7 @@ class _Worker:
             recipe.worker_init_fn(job.worker)
         if not self._is_thread:
             _collate.install_hook(self._link)
+        self._recorder.open(recipe.dataset, recipe.auto_collation, job.board.age())
 
     def _begin_epoch(self, start: _native.EpochStart) -> None:
         job, setup, batches = self._job, pickle.loads(start.setup), start.batches
@@ -133,9 +137,10 @@ class _Worker:
         assert self._fetcher is not None
         link, collate_fn, number = self._link, self._recipe.collate_fn, order.number
         index = None if self._recipe.is_stream else pickle.loads(order.indices)
+        timer = next(self._recorder.untimed, self._recorder)
         try:
             try:
-                samples = self._fetcher.samples(number, index)
+                samples = self._fetcher.samples(number, timer.begin(index) if timer else index)
             finally:
                 self._fetcher.release()
                 if self._job.sends_state and (state := self._fetcher.state()):
@@ -143,12 +148,20 @@ class _Worker:
             if samples is STREAM_ENDED:
                 link.end()
                 return
+            if timer:
+                timer.fetched(samples)
             is_default = collate_fn is default_collate and _collate.may_collate_natively()
             if is_default and link.reply_collated(samples):
+                if timer:
+                    timer.end()
                 return
             # Nothing here may keep the batch, or its tensors would have to be copied.
             holder = [self._heap.collate(collate_fn, samples)]
+            if timer:
+                timer.collated()
         except StopIteration as stop:
             raise self._recipe.stray_stop(number, index) from stop
         del samples
         link.reply(holder, self._packer)
+        if timer:
+            timer.end()

@@ -70,6 +70,10 @@ class Workers:
             for worker, number, order in self.engine.awaited()
         )
 
+    def awaited_stacks(self) -> str:
+        awaited = sorted({worker for worker, _, _ in self.engine.awaited()})
+        return self._job.board.stacks({worker: self.processes[worker] for worker in awaited})
+
     def _describe(self, number: int, order: bytes) -> str:
         return describe_batch(number, order and pickle.loads(order), self._recipe.is_stream)
 
