@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -53,8 +54,8 @@ def unpickle_where_every_leaf_is_uploaded():
     name, array = f"pickle-{os.getpid()}", np.arange(6.0).reshape(2, 3).T
     options = {"device": "cuda:0", "allow_pickle": True}
     with pinlane.Receiver(name, **options) as receiver, pinlane.Sender(name) as sender:
-        sender.send({1: array})
-        assert receiver.recv()[1].tolist() == array.tolist()
+        sender.send(SimpleNamespace(array=array))
+        assert receiver.recv().array.tolist() == array.tolist()
 
 
 def exceed_the_device_memory_limit():
@@ -86,9 +87,9 @@ def receive_device_made_batches(route):
     assert (stats["routes"], stats["downloaded"]) == ({route: 4}, 0 if route == "ipc" else 4), stats
 
 
-def upload_and_drop(batches, address_of, device=0):
+def upload_and_drop(batches, address_of, device=0, stream=None):
     """Starts a copy of each batch and drops it at once. Returns what reached the device."""
-    stream, targets = None, []
+    targets = []
     for batch in batches:
         stream = stream or side_stream(device)
         targets.append(call(driver.cuMemAlloc, SIZE))
@@ -106,6 +107,17 @@ def drop_pinned_tensors_early():
             sender.send(np.full(SIZE, value, "u1"))
             yield receiver.recv()
 
-    with pinlane.Receiver(name, pin_memory=True) as receiver, pinlane.Sender(name) as sender:
+    options = {"pin_memory": True, "arrays": "pinlane"}
+    with pinlane.Receiver(name, **options) as receiver, pinlane.Sender(name) as sender:
         assert upload_and_drop(batches(), lambda it: it.address) == [[it] for it in range(12)]
         assert next(batches()).is_pinned
+
+
+def fence_a_named_stream():
+    name, stream = f"named-{os.getpid()}", side_stream()
+    options = {"pin_memory": True, "fence_stream": int(stream), "arrays": "pinlane"}
+    with pinlane.Receiver(name, **options) as receiver, pinlane.Sender(name) as sender:
+        batches = (sender.send(np.full(SIZE, it, "u1")) or receiver.recv() for it in range(12))
+        uploaded = upload_and_drop(batches, lambda it: it.address, stream=stream)
+        assert uploaded == [[it] for it in range(12)]
+        assert counters()["call.cuCtxRecordEvent"] == counters()["call.cuCtxSynchronize"] == 0

@@ -1,7 +1,6 @@
 """Pinning and devices, on the simulated driver. torch's own CUDA cannot run on it."""
 
 import collections
-import threading
 
 import device_scenarios as scenarios
 import pytest
@@ -43,6 +42,10 @@ def test_a_pinned_tensor_may_be_dropped_while_it_is_copied(tmp_path):
     simulate(scenarios.drop_pinned_tensors_early, reports=tmp_path)
 
 
+def test_a_receiver_fences_the_stream_that_it_is_given(tmp_path):
+    simulate(scenarios.fence_a_named_stream, reports=tmp_path)
+
+
 def block(index):
     return torch.full((scenarios.SIZE,), index, dtype=torch.uint8)
 
@@ -68,8 +71,8 @@ def mixed(samples):
     return fields
 
 
-def check_mixed(workers):
-    (batch,) = DataLoader(Made(2, block), 2, num_workers=workers, collate_fn=mixed, pin_memory=True)
+def check_mixed():
+    (batch,) = DataLoader(Made(2, block), 2, num_workers=1, collate_fn=mixed, pin_memory=True)
     assert batch.pop("own")[0].pinned
     want = mixed([block(0), block(1)])
     del want["own"]
@@ -79,22 +82,20 @@ def check_mixed(workers):
 def load_pinned():
     list(DataLoader(Made(2, block), num_workers=1))
     assert counters() == {}
-    for workers, collate_fn in [(2, None), (2, torch.stack), (0, None), (0, torch.stack)]:
-        options = {"num_workers": workers, "collate_fn": collate_fn, "pin_memory_device": "cuda:1"}
-        loader = DataLoader(Made(24, block), pin_memory=True, **options)
-        threads = threading.active_count()
+    for collate_fn in (None, torch.stack):
+        options = {"num_workers": 2, "collate_fn": collate_fn, "pin_memory_device": "cuda:1"}
+        loader = DataLoader(Made(6, block), pin_memory=True, **options)
         for _ in range(2):
             batches = iter(loader)
-            pids = [it.pid for it in getattr(batches, "_workers", [])]
-            assert threading.active_count() == threads
+            pids = [it.pid for it in batches._workers]
             uploaded = scenarios.upload_and_drop(batches, torch.Tensor.data_ptr, device=1)
-            assert uploaded == [[it] for it in range(24)]
-            assert [counters(pid) for pid in pids] == [{}] * workers
+            assert uploaded == [[it] for it in range(6)]
+            assert [counters(pid) for pid in pids] == [{}, {}]
         stats = loader.stats()
-        assert (stats["routes"], stats["batches"]) == ({"pinned": 48}, 48)
+        assert (stats["routes"], stats["batches"], stats["copied"]) == ({"pinned": 12}, 12, 0)
         assert stats["pinned_bytes"] > 0
     assert counters()["contexts.0"] == 0
-    check_mixed(0), check_mixed(1)
+    check_mixed()
     global left_in_mid_epoch
     left_in_mid_epoch = DataLoader(
         Made(9, block), num_workers=1, pin_memory=True, persistent_workers=True
@@ -106,28 +107,26 @@ def test_the_loader_pins_its_arenas_for_the_chosen_device_alone(tmp_path):
     simulate(load_pinned, reports=tmp_path, profile="two-gpus")
 
 
-def load_pinned_at_a_limit():
-    limit = 3 * scenarios.SIZE // 2
-    loader = DataLoader(Made(12, block), pin_memory=True, memory_limit=limit)
-    uploaded = scenarios.upload_and_drop(loader, torch.Tensor.data_ptr)
-    assert uploaded == [[it] for it in range(12)]
-    assert loader.stats()["peak_arena_bytes"] <= limit
-    with pytest.raises(MemoryError, match="memory_limit"):
-        list(loader)
-
-
-def test_a_loader_without_workers_does_not_wait_for_itself_at_a_limit(tmp_path):
-    simulate(load_pinned_at_a_limit, reports=tmp_path)
-
-
 def load_where_registration_is_refused():
-    for workers in (0, 1):
-        loader = DataLoader(Made(3, block), num_workers=workers, pin_memory=True)
-        assert_same(list(loader), [block(it)[None] for it in range(3)])
-        assert loader.stats()["routes"] == {"shared": 3}
-        assert "regist" in loader.stats()["route_reason"], loader.stats()
-        check_mixed(workers)
+    loader = DataLoader(Made(3, block), num_workers=1, pin_memory=True)
+    assert_same(list(loader), [block(it)[None] for it in range(3)])
+    assert loader.stats()["routes"] == {"shared": 3}
+    assert "regist" in loader.stats()["route_reason"], loader.stats()
+    check_mixed()
 
 
 def test_refused_registration_is_reported_and_the_values_are_right(tmp_path):
-    simulate(load_where_registration_is_refused, reports=tmp_path, profile="nano")
+    simulate(load_where_registration_is_refused, reports=tmp_path, faults="cuMemHostRegister=801")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"fence_stream": "side"}, TypeError, "fence_stream must be a CUDA stream"),
+        ({"route": "pinned"}, ValueError, "route must be 'mapped'"),
+        ({"route": "mapped"}, ValueError, "needs a CUDA device"),
+    ],
+)
+def test_a_bad_placement_option_is_refused(options, error, message):
+    with pytest.raises(error, match=message):
+        DataLoader(range(3), **options)

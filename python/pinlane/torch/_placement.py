@@ -1,17 +1,29 @@
-"""Where batches arrive: in pageable memory, pinned, or on a device."""
+"""Where batches arrive: in pageable memory, pinned, or on a device.
 
-import copy
-import ctypes
+The loader's engine records no fence. Whatever it delivers in registered or device memory is either
+copied into torch's memory here, or handed out under the guard of a `FenceQueue`.
+"""
+
+import sys
 import warnings
-from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import torch
 
-from .. import _native
-from .._packing import unpack
-from .._probe import probe
+from .. import _native, _packing
+from .._streams import stream_handle
+from . import _accelerator, _fences
+from ._containers import replace_pinnable, replace_plain
+from ._stage import Stage
+from ._transfer import Transfer, upload_local
 
+if TYPE_CHECKING:
+    from ._session import Options
+
+_T = TypeVar("_T")
 _NO_ACCELERATOR = (
     "'pin_memory' argument is set as true but no accelerator is found, "
     "then device pinned memory won't be used."
@@ -20,147 +32,220 @@ _NOT_ON_MPS = (
     "'pin_memory' argument is set as true but not supported on MPS now, "
     "device pinned memory won't be used."
 )
+# How much dropped memory may wait for fences before batches are copied instead. A healthy
+# training loop runs a few steps ahead of its device.
+_BACKLOG_BATCHES, _BACKLOG_BYTES = 4, 1 << 20
 
-HOLDERS: dict[type, tuple[str, ...]] = {}
-"""Exact types whose `pin_memory` only pins these attributes. They are walked as containers."""
+
+def check_options(options: "Options") -> None:
+    target = _parse_device(options.device)
+    stream_handle(options.fence_stream)
+    if options.route not in (None, "mapped"):
+        raise ValueError(f"route must be 'mapped' or None, not {options.route!r}")
+    if options.route and not (target and target.type == "cuda"):
+        raise ValueError(f"route='mapped' needs a CUDA device, not device={options.device!r}")
 
 
-def parse_device(device: Any) -> torch.device | None:
+def _parse_device(device: Any) -> torch.device | None:
     """The `device` option. The host is `None`."""
     if device is None:
         return None
     parsed = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-    if parsed.type not in ("cpu", "cuda"):
-        raise ValueError(f"device must be the host or a CUDA device, not {device!r}")
-    return parsed if parsed.type == "cuda" else None
-
-
-def _numbered(device: torch.device) -> str:
-    """Asks torch only once it has initialised CUDA; until then the current device is the first."""
-    index: int | None = device.index
-    if index is None:
-        index = torch.cuda.current_device() if torch.cuda.is_initialized() else 0
-    return f"cuda:{index}"
-
-
-def _torch_accelerator() -> str | None:
-    with warnings.catch_warnings():
-        # torch warns of a driver that is too old for it, though it may do for us.
-        warnings.simplefilter("ignore")
-        accelerator = torch.accelerator.current_accelerator(check_available=True)
-    return accelerator.type if accelerator else None
+    if parsed.type == "meta":
+        raise ValueError(f"device must be the host or an accelerator, not {device!r}")
+    return None if parsed.type == "cpu" else parsed
 
 
 class Placement:
-    """Fixes the device when it is made, and leaves CUDA alone until `settle`."""
+    """Fixes the device when it is made, and leaves the driver alone until `settle`."""
 
-    def __init__(self, device: torch.device | None, pin_memory_device: str) -> None:
-        self.device = _numbered(device) if device else None
-        self.pins = False
-        self.pins_arenas = False
-        pin_device = torch.device(pin_memory_device or "cuda")
-        is_ours = pin_device.type == "cuda" and not torch.version.hip
-        self._pin_device = _numbered(pin_device) if is_ours else None
-        self._accelerator: str | None = None
+    def __init__(self, options: "Options", pin_memory_device: str) -> None:
+        self._options, self._pin_memory_device = options, pin_memory_device
+        target = _parse_device(options.device)
+        self._target = _accelerator.numbered(target) if target else None
+        self.device = str(self._target) if self._target else None
+        is_torchs = isinstance(options.fence_stream, torch.Stream)
+        named = pin_memory_device or (options.fence_stream.device if is_torchs else None)
+        self._pin_device = self._target or _accelerator.numbered(torch.device(named or "cuda"))
+        self._pins = self._is_open = self._registers = self._has_met_registered = False
+        self._torch_pins_for: str | None = None
+        self._fences: _fences.FenceQueue | None = None
+        """Absent if the arena is never handed out."""
+        self._obstacle: str | None = None
+        """Why the arena is not handed out now. The consumer sets it, and the stage reads it."""
+        self._backlog_limit = _BACKLOG_BYTES
+        self._copied, self._copy_reason = 0, ""
 
     def settle(self, pin_memory: bool, has_workers: bool = True) -> None:
-        """Initialises CUDA if it is needed, so call it once the workers have been forked."""
-        self.pins = self.pins_arenas = False
-        if not (pin_memory or self.device):
-            return
-        self._accelerator = _torch_accelerator()
-        if self._accelerator == "cuda":
+        """Initialises the driver if it is needed, so call it once the workers have been forked."""
+        if (pin_memory or self._target) and not self._is_open:
+            self._open()
+            self._is_open = True
+        self._pins = pin_memory and not self._target
+        if self._fences:
+            self._obstacle = self._fences.obstacle(self._backlog_limit)
+        if self._pins and not (self._torch_pins_for or (self._registers and has_workers)):
+            self._pins, is_mps = False, self._pin_device.type == "mps"
+            warnings.warn(_NOT_ON_MPS if is_mps else _NO_ACCELERATOR, stacklevel=2)
+
+    def _open(self) -> None:
+        kind = _accelerator.available(self.device or self._pin_memory_device)
+        self._torch_pins_for = None if kind == "mps" else kind
+        if self._target:
+            _check_present(self._target)
+        elif kind and kind != self._pin_device.type:
+            self._pin_device = _accelerator.numbered(torch.device(kind))
+        if kind == "cuda":
             # Until then `is_pinned()` is false, whatever the driver says.
             torch.cuda.init()
-        if self.device:
+        fencer = _accelerator.open_fencer(self._pin_device)
+        if isinstance(fencer, str):
+            self._obstacle = fencer
             return
-        self.pins_arenas = bool(self._pin_device and probe(driver=True)["devices"])
-        self.pins = self.pins_arenas or self._accelerator not in (None, "mps")
-        if not self.pins:
-            warnings.warn(_NOT_ON_MPS if self._accelerator else _NO_ACCELERATOR, stacklevel=2)
+        self._obstacle = self._lasting_obstacle(fencer)
+        if self._obstacle is None and (not self._target or self._options.route == "mapped"):
+            stream = self._options.fence_stream
+            self._fences = _fences.queue_for(fencer, str(self._pin_device), stream)
+        self._registers = bool(self._target or self._fences)
+
+    def _lasting_obstacle(self, fencer: _native.Fencer) -> str | None:
+        if self._options.memory_limit is not None:
+            return "under a memory_limit, workers would have to wait for device work"
+        if self._options.fence_stream is None and not fencer.has_context_fence():
+            return "a driver before CUDA 12.5 cannot fence every stream: name a fence_stream"
+        return None
 
     def attach(self, engine: _native.Engine) -> None:
-        if self.device:
-            engine.set_device(self.device)
-        elif self.pins_arenas and self._pin_device:
-            engine.set_pinning(self._pin_device)
+        engine.set_caller_fences()
+        if self._options.route == "mapped" and self._fences:
+            engine.set_mapped(str(self._pin_device))
+        elif self._registers and (self._pins or self._target):
+            engine.set_pinning(str(self._pin_device))
 
-    def stage(self, look_ahead: Any) -> "Stage":
-        return Stage(self)
+    def stage(self, look_ahead: Callable[[int], _native.Taken | None]) -> Stage:
+        """What places the batches that workers make in one epoch."""
+        # torch fixes a thread's number of threads at first use, and would now give it the stage's.
+        torch.get_num_threads()
+        uploads = self._target and _accelerator.has_streams(self._target)
+        return Stage(self, look_ahead if self._pins or uploads else None)
 
-    def place_local(self, batch: Any) -> Any:
-        if self.device:
-            return replace_leaves(batch, lambda leaf: leaf.to(self.device))
-        return self.pin(batch, True) if self.pins else batch
+    def is_needed_for(self, taken: _native.Taken) -> bool:
+        # The engine registers arenas by itself for a worker's device tensors, and another loader
+        # that shares the pool may have asked it to.
+        self._has_met_registered |= taken.on_device or not taken.pageable
+        return bool(self._pins or self._target or self._has_met_registered)
 
-    def pin(self, batch: Any, pageable: bool) -> Any:
-        """Calls the batch's own `pin_memory` methods, and has torch pin what is still pageable."""
-        through_torch = pageable and self._accelerator is not None
-        return replace_leaves(batch, lambda leaf: self.pin_leaf(leaf, through_torch))
+    def prepare_thread(self) -> None:
+        """Sets up the calling thread as torch sets up its pinning thread."""
+        # The setting belongs to this thread. Without it a copy would occupy every core.
+        torch.set_num_threads(1)
+        if self._torch_pins_for:
+            getattr(torch, self._pin_device.type).set_device(self._pin_device)
 
-    def pin_leaf(self, leaf: Any, through_torch: bool = True) -> Any:
-        if getattr(type(leaf), "pin_memory", None) is not torch.Tensor.pin_memory:
-            return leaf.pin_memory()
-        if not (through_torch and self._accelerator and leaf.is_cpu):
-            return leaf
-        if self._accelerator == "cuda" and self._pin_device:
-            with torch.cuda.device(self._pin_device):
-                return _pin_through_torch(leaf)
-        return _pin_through_torch(leaf)
+    def start(self, taken: _native.Taken) -> Transfer:
+        """Starts to place a worker's batch. `taken` stays as it is, so this can be repeated."""
+        return self._beside_captures(lambda: self._start(taken))
 
+    def _beside_captures(self, action: Callable[[], _T]) -> _T:
+        return _accelerator.beside_captures(self._pin_device, action) if self._is_open else action()
 
-class Stage:
-    def __init__(self, placement: Placement) -> None:
-        self._placement = placement
+    def _start(self, taken: _native.Taken) -> Transfer:
+        transfer, obstacle = Transfer(taken.is_packed), self._obstacle
+        # Code that copies from a NumPy array takes it for pageable, and drops it at once.
+        numpy = sys.modules.get("numpy") if self._registers or self._has_met_registered else None
 
-    def place(self, taken: _native.Taken) -> Any:
-        batch = unpack(taken.batch) if taken.is_packed else taken.batch
-        if self._placement.pins and (taken.is_packed or taken.pageable):
-            return self._placement.pin(batch, taken.pageable)
+        def move(leaf: Any, is_tensor: bool = True) -> Any:
+            if isinstance(leaf, torch.Tensor):
+                return self._move(leaf, transfer, obstacle) if is_tensor else _pageable(leaf)
+            return leaf.copy("K") if numpy and isinstance(leaf, numpy.ndarray) else leaf
+
+        with transfer.uploads:
+            walk = _packing.replace_leaves if taken.is_packed else replace_plain
+            transfer.value = walk(taken.batch, move)
+        if taken.is_packed and self._pins and not transfer.on_device:
+            transfer.value, transfer.is_packed = self._pin(_packing.unpack(transfer.value)), False
+        return transfer
+
+    def _move(self, tensor: torch.Tensor, transfer: Transfer, obstacle: str | None) -> torch.Tensor:
+        is_mapped = tensor.is_cuda and self._options.route == "mapped"
+        is_registered = _is_registered(tensor)
+        if is_mapped or (is_registered and self._pins and tensor.is_cpu):
+            if self._fences and obstacle is None and tensor.numel():
+                transfer.in_arena.append(tensor)
+                return tensor
+            transfer.copy_reason = obstacle if tensor.numel() else transfer.copy_reason
+        if self._target or not tensor.is_cpu:
+            return transfer.copy_to(self._target or tensor.device, tensor)
+        is_pinning = self._pins and self._torch_pins_for is not None
+        if is_registered:
+            return torch.empty_like(tensor, pin_memory=is_pinning).copy_(tensor)
+        if is_pinning:
+            transfer.copy_reason = obstacle or "the arena is not registered"
+        return self._pin_leaf(tensor) if is_pinning else tensor
+
+    def hand_over(self, transfer: Transfer) -> Any:
+        """The batch for user code, on the thread that asked for it. This can be repeated."""
+        if fences := self._fences:
+            for tensor in transfer.in_arena:
+                fences.guard(tensor)
+            size = sum(map(_fences.weight, transfer.in_arena))
+            self._backlog_limit = max(self._backlog_limit, _BACKLOG_BATCHES * size)
+            _fences.advance()
+            self._obstacle = fences.obstacle(self._backlog_limit)
+        batch = transfer.finish()
+        if transfer.is_packed and self._pins:
+            batch = self._pin(batch)
+        reason, transfer.copy_reason = transfer.copy_reason, None
+        if reason:
+            self._copied, self._copy_reason = self._copied + 1, reason
         return batch
 
-    def close(self) -> None:
-        pass
+    def place_local(self, batch: Any) -> Any:
+        """Places a batch that was made in this process. This can be repeated."""
+        if target := self._target:
+            return self._beside_captures(lambda: upload_local(batch, target))
+        if not self._pins:
+            return batch
+        is_cuda = self._pin_device.type == "cuda"
+        with torch.cuda.device(self._pin_device) if is_cuda else nullcontext():
+            return self._beside_captures(lambda: self._pin(batch))
+
+    def _pin(self, batch: Any) -> Any:
+        """Calls the batch's own `pin_memory` methods, and has torch pin what is still pageable."""
+        return replace_pinnable(batch, self._pin_leaf)
+
+    def _pin_leaf(self, leaf: Any) -> Any:
+        if getattr(type(leaf), "pin_memory", None) is not torch.Tensor.pin_memory:
+            return leaf.pin_memory()
+        kind = self._torch_pins_for
+        return _accelerator.pin(leaf, kind) if kind and leaf.is_cpu else leaf
+
+    def amend_stats(self, stats: dict[str, Any]) -> dict[str, Any]:
+        routes, reason = Counter(stats["routes"]), stats["route_reason"]
+        if self._target and "shared" in routes:
+            routes["staged"] += routes.pop("shared")
+        if self._copied:
+            copies = f"batches are copied into torch's memory: {self._copy_reason}"
+            reason = f"{reason}; {copies}" if self._registers else copies
+        elif self._obstacle and (self._options.route or not self._registers):
+            reason = self._obstacle
+        return stats | {"routes": routes, "route_reason": reason, "copied": self._copied}
 
 
-def _pin_through_torch(tensor: torch.Tensor) -> torch.Tensor:
-    is_plain = type(tensor) is torch.Tensor and tensor.layout is torch.strided
-    if not is_plain or tensor.is_nested or tensor.is_quantized or not tensor.is_contiguous():
-        return tensor.pin_memory()
-    if tensor.requires_grad or tensor.is_conj() or tensor.is_neg() or tensor.is_pinned():
-        return tensor.pin_memory()
-    pinned = torch.empty_like(tensor, pin_memory=True)
-    # torch's own copy would occupy every core.
-    ctypes.memmove(pinned.data_ptr(), tensor.data_ptr(), tensor.nbytes)
-    return pinned
+def _check_present(device: torch.device) -> None:
+    count = _accelerator.device_count(device.type)
+    if device.index >= count:
+        raise _native.Error(
+            f"there is no {device}: torch {torch.__version__} sees {count} "
+            f"{device.type.upper()} device(s). Choose another device, or pass device=None"
+        )
 
 
-def replace_leaves(data: Any, replace: Callable[[Any], Any]) -> Any:
-    """Replaces whatever has `pin_memory`, as far as torch looks. Containers keep their types."""
-    if names := HOLDERS.get(type(data)):
-        holder = copy.copy(data)
-        for name in names:
-            setattr(holder, name, replace_leaves(getattr(data, name), replace))
-        return holder
-    if hasattr(data, "pin_memory"):
-        return replace(data)
-    if isinstance(data, Mapping):
-        old = dict(data.items())
-    elif isinstance(data, Sequence) and not isinstance(data, str | bytes | bytearray | range):
-        old = dict(enumerate(data))
-    else:
-        return data
-    new = {key: replace_leaves(item, replace) for key, item in old.items()}
-    if all(new[key] is item for key, item in old.items()):
-        return data
-    items = new if isinstance(data, Mapping) else list(new.values())
-    cls: Any = type(data)
-    try:
-        if isinstance(data, MutableMapping | MutableSequence):
-            clone = copy.copy(data)
-            for key, item in new.items():
-                clone[key] = item
-            return clone
-        return cls(*items) if hasattr(data, "_fields") else cls(items)
-    except TypeError:
-        return items
+def _is_registered(tensor: torch.Tensor) -> bool:
+    block = _accelerator.block_of(tensor)
+    return block is not None and block.is_pinned
+
+
+def _pageable(leaf: torch.Tensor) -> torch.Tensor:
+    """A NumPy array's bytes, out of any memory that a device could read late."""
+    return leaf if leaf.is_cpu and not _is_registered(leaf) else leaf.to("cpu", copy=True)
