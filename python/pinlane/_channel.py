@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from . import _native
 from ._packing import Arrays, Packer, Unpacker
+from ._streams import stream_handle
 
 if TYPE_CHECKING:
     from ._awaiting import Waiter
@@ -102,7 +103,8 @@ class Receiver(_End):
     Each array arrives as the type that was sent, unless `arrays` names one library for all.
     `allow_pickle` lets a sender run any code here. `in_flight` bounds the batches that a lane may
     be ahead. With `expected_lanes`, the stream ends once that many senders have closed. `device`
-    uploads every batch, and `pin_memory` registers the arenas with `pin_device`.
+    uploads every batch, and `pin_memory` registers the arenas with `pin_device`. `fence_stream`
+    promises that only this stream uses the tensors, so that dropped ones wait for no other.
 
     An unused arena is kept for `idle_timeout` seconds. A sender for which the consumer has left no
     room under a limit gets `MemoryError` after `stall_timeout`. `None` is the library's default.
@@ -127,6 +129,7 @@ class Receiver(_End):
         device: str | None = None,
         device_memory_limit: int | None = None,
         route: Literal["shared", "pinned", "staged", "ipc", "mapped"] | None = None,
+        fence_stream: Any = None,
     ) -> None:
         self._unpacker = Unpacker(arrays=arrays, allow_pickle=allow_pickle)
         options = {
@@ -142,7 +145,10 @@ class Receiver(_End):
             "device_memory_limit": checked_count("device_memory_limit", device_memory_limit),
             "route": route,
         }
+        stream = stream_handle(fence_stream)
         self._end = _native.Receiver(name, options)
+        if stream is not None:
+            self._end.set_fence_stream(stream)
 
     def recv(self, timeout: float | None = None) -> Any:
         """The next batch. Its arrays are views of shared memory, and stay valid while they live.

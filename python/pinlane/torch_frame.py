@@ -10,7 +10,7 @@ require("torch_frame")
 from torch_frame import data
 
 from .torch import DataLoader as _TorchLoader
-from .torch._placement import HOLDERS
+from .torch._containers import HOLDERS
 
 __all__ = ["DataLoader"]
 

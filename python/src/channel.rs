@@ -11,6 +11,7 @@ use pyo3::{
 
 use crate::{
     error::Result,
+    fence::named_stream,
     guarded::{Deadline, Guarded},
     outgoing::Outgoing,
     outlet::Outlet,
@@ -80,6 +81,13 @@ impl Receiver {
         let dict = stats::of_receiver(py, &stats)?;
         dict.set_item("route_reason", reason)?;
         Ok(dict)
+    }
+
+    fn set_fence_stream(&self, py: Python<'_>, stream: usize) -> Result<()> {
+        self.0.with(py, |receiver| {
+            receiver.set_fence_stream(Some(named_stream(stream)));
+            Ok(())
+        })
     }
 
     fn fileno(&self, py: Python<'_>) -> Result<i64> {

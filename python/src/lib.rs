@@ -3,6 +3,7 @@
 mod arena;
 mod channel;
 mod error;
+mod fence;
 mod guarded;
 mod interop;
 mod loader;
@@ -50,6 +51,7 @@ mod _native {
         channel::{Receiver, Sender},
         clean,
         error::{ClosedError, Error, PeerDiedError},
+        fence::{Fence, Fencer},
         loader::{
             Counters, Delivery, Engine, EpochStart, Order, Position, Progress, Replies, Taken,
             Worker, WorkerPosition, batch_seed,

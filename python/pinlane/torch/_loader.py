@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 import torch
 from torch.utils.data import Dataset, Sampler, dataloader
@@ -52,13 +52,16 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
     It takes all of torch's arguments, and gives the same batches for the same seed. Its own are:
 
     Args:
-        device: a CUDA device on which batches arrive, uploaded ahead of the consumer.
+        device: the device on which batches arrive, uploaded ahead of the consumer.
         memory_limit: the most bytes of shared memory to use. By default the pool grows as needed.
         backing: `"shm"` for `/dev/shm`, `"memfd"`, or `"auto"` for whichever has room.
         on_worker_death: `"raise"`, or `"respawn"` to replace the worker and redo its batches.
         seeding: `"worker"` seeds each worker as torch does. `"batch"` seeds `random`, NumPy and
             torch for each batch, so that results depend on neither workers, deaths nor resuming.
         stateful: gives the loader `state_dict()` and `load_state_dict()`.
+        fence_stream: promises that only this stream reads pinned or mapped batches, which lets
+            the loader skip the pinning copy on any driver and thread.
+        route: `"mapped"` lets an integrated GPU read the batches of `device` in place.
         snapshot_every_n_steps: torchdata's argument. It implies `stateful`, and the state is exact
             after every batch whatever its value.
     """
@@ -93,12 +96,16 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         on_worker_death: OnWorkerDeath = "raise",
         seeding: Seeding = "worker",
         stateful: bool = False,
+        fence_stream: Any = None,
+        route: Literal["mapped"] | None = None,
         snapshot_every_n_steps: int | None = None,
     ) -> None:
         if snapshot_every_n_steps:
             checked_count("snapshot_every_n_steps", snapshot_every_n_steps)
         stateful = stateful or snapshot_every_n_steps is not None
-        options = Options(device, memory_limit, backing, on_worker_death, seeding, stateful)
+        options = Options(
+            device, memory_limit, backing, on_worker_death, seeding, stateful, fence_stream, route
+        )
         if isinstance(pin_memory_device, _WithOptions):
             options = pin_memory_device.fill_in(options)
         if type(self) is not DataLoader and options != Options():

@@ -22,7 +22,7 @@ from ._worker import Job
 from ._workers import Workers
 
 if TYPE_CHECKING:
-    from ._placement import Stage
+    from ._stage import Stage
 
 # How long a dismissed worker may take to finish its batch: as under torch, and after a failure.
 _BATCH_SECONDS, _HURRIED_SECONDS = 5.0, 0.5

@@ -6,7 +6,7 @@ from typing import Any, Literal, get_args
 
 from .._channel import Backing, checked_count
 from ._epochs import History
-from ._placement import Placement, parse_device
+from ._placement import Placement, check_options
 from ._pool import Pool
 from ._profiling.report import Report
 from ._state import Checkpoints
@@ -25,9 +25,11 @@ class Options:
     on_worker_death: OnWorkerDeath = "raise"
     seeding: Seeding = "worker"
     stateful: bool = False
+    fence_stream: Any = None
+    route: Literal["mapped"] | None = None
 
     def __post_init__(self) -> None:
-        parse_device(self.device)
+        check_options(self)
         checked_count("memory_limit", self.memory_limit)
         choices = {"backing": Backing, "on_worker_death": OnWorkerDeath, "seeding": Seeding}
         for name, literal in choices.items():
@@ -61,7 +63,8 @@ class Session:
         return self._pool
 
     def stats(self) -> dict[str, Any]:
-        return self.pool.stats()
+        stats = self.pool.stats() | {"copied": 0}
+        return self._placement.amend_stats(stats) if self._placement else stats
 
     def report(self) -> Report:
         return self.pool.profile.report()
@@ -75,6 +78,5 @@ class Session:
     def placement(self, loader: Any) -> Placement:
         """Its device is the one that is current at the first call."""
         if self._placement is None:
-            device = parse_device(self.options.device)
-            self._placement = Placement(device, getattr(loader, "pin_memory_device", ""))
+            self._placement = Placement(self.options, getattr(loader, "pin_memory_device", ""))
         return self._placement

@@ -178,11 +178,6 @@ impl Engine {
         (self.shared).with(py, |engine| engine.receiver_mut().set_mapped(device))
     }
 
-    fn set_device(&self, py: Python<'_>, device: &str) -> Result<()> {
-        let device: Device = device.parse()?;
-        (self.shared).with(py, |engine| engine.receiver_mut().set_device(device))
-    }
-
     /// The channel's counters, and `respawns`.
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
         let (stats, reason, respawns) = self.shared.with(py, |it| {

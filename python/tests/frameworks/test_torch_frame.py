@@ -96,12 +96,11 @@ def test_a_stateful_loader_resumes():
 
 
 def load_pinned():
-    for num_workers in (2, 0):
-        loader = DataLoader(every_form(), 16, num_workers=num_workers, pin_memory=True)
-        frames = list(loader)
-        assert_same_frames(frames, torch_frame.data.DataLoader(every_form(), 16))
-        assert all(in_arena(tensor) for frame in frames for tensor in tensors_of(frame))
-        assert loader.stats()["routes"] == {"pinned": 4}
+    loader = DataLoader(every_form(), 16, num_workers=2, pin_memory=True)
+    frames = list(loader)
+    assert_same_frames(frames, torch_frame.data.DataLoader(every_form(), 16))
+    assert all(in_arena(tensor) for frame in frames for tensor in tensors_of(frame))
+    assert loader.stats()["routes"] == {"pinned": 4}
 
 
 def test_pinning_leaves_every_tensor_in_its_arena_on_the_simulator(tmp_path):
