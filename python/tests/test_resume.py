@@ -483,5 +483,10 @@ def load_damaged(state, parents, key, damage):
         loader.load_state_dict(state)
     except ValueError:
         assert len(list(loader)) == 8
-    else:
+        return
+    try:
         assert len(list(loader)) <= 8
+    except ValueError:
+        # Only drawing the indices again could show it.
+        loader.load_state_dict({})
+        assert len(list(loader)) == 8

@@ -1,7 +1,7 @@
 """States that earlier releases saved must still open, and give the same batches.
 
-`fixtures/states-v1.pt` holds, for each case, a state and what followed it. It never changes. For a
-new version of the format, run this file to write another beside it.
+Each `fixtures/states-v*.pt` holds, for each case, a state and what followed it. They never change.
+For a new version of the format, run this file to write another beside them.
 """
 
 import itertools
@@ -81,13 +81,14 @@ def record(case):
     return state, [list(batches) or list(loader), list(loader)]
 
 
-def released(case):
-    return torch.load(HERE / "fixtures" / "states-v1.pt", weights_only=True)[case]
+def released(case, version):
+    return torch.load(HERE / "fixtures" / f"states-v{version}.pt", weights_only=True)[case]
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("case", CASES)
-def test_a_state_of_version_1_resumes(case):
-    state, epochs = released(case)
+def test_a_state_of_every_version_resumes(case, version):
+    state, epochs = released(case, version)
     loader = make(case)
     loader.load_state_dict(state)
     assert_same([list(loader), list(loader)], epochs)
@@ -96,7 +97,7 @@ def test_a_state_of_version_1_resumes(case):
 @pytest.mark.parametrize("case", CASES)
 def test_the_format_does_not_change_without_its_version(case):
     state, _ = record(case)
-    assert (state["version"], layout(state)) == (1, layout(released(case)[0]))
+    assert (state["version"], layout(state)) == (2, layout(released(case, 2)[0]))
 
 
 if __name__ == "__main__":

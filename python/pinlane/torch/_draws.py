@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Iterator
 from itertools import islice
+from types import GeneratorType
 from typing import Any
 
 from . import _random
@@ -23,6 +24,8 @@ class Draws:
         """The generators' states, from just before the first draw until it has been noted."""
         # Numbered indices. The latest stays, so that it tells how many have been drawn.
         self._backlog: deque[tuple[int, Any]] = deque([(first - 1, ENDED)])
+        self._source: list[Iterator[Any]] = []
+        """The sampler's iterator, once it has been asked for."""
         self._numbered: Iterator[tuple[int, Any]] | None = None
         self._is_exhausted = False
         self._killed_by: str | None = None
@@ -41,12 +44,27 @@ class Draws:
             self._note_starts(before)
         return self
 
-    def _open(self) -> None:
-        indices = self._open_source()
-        self._numbered = enumerate(self._sampling.batched(indices), self._first)
+    def _open(self) -> Iterator[tuple[int, Any]]:
+        if not self._source:
+            self._extend(self._source, map(iter, [self._sampling.source]))
+        indices = self._sampling.batched(self._opened(self._source[0]))
+        self._numbered = enumerate(indices, self._first)
+        return self._numbered
 
-    def _open_source(self) -> Iterator[Any]:
-        return iter(self._sampling.source)
+    def _opened(self, iterator: Iterator[Any]) -> Iterator[Any]:
+        return iterator
+
+    def _close(self) -> None:
+        self._numbered, self._source = None, []
+
+    def _extend(self, store: Any, items: Iterator[Any]) -> None:
+        """One native call runs the sampler and stores, so no signal handler runs between the two."""
+        try:
+            store.extend(items)
+        except BaseException as error:
+            if came_from_callee(error) and not self._survives(error):
+                self._killed_by = type(error).__name__
+            raise
 
     def _note_starts(self, before: dict[str, Any]) -> None:
         after = _random.snapshot(self._watched)
@@ -82,13 +100,16 @@ class Draws:
                 return False
             self._draw_again()
         is_first = self._backlog[-1][0] < self._first
-        if self._private and (is_first or not self._sampling.is_repeatable):
-            with self._private.in_use():
-                return self._draw_first() if is_first else self._advance()
-        return self._draw_first() if is_first else self._advance()
+        draw = self._draw_first if is_first else self._advance
+        if self._private and (is_first or self._sampling.may_use_globals_later):
+            return self._private.call(draw)
+        return draw()
 
     def _draw_first(self) -> bool:
-        self._before_first = before = _random.snapshot(self._watched)
+        # An interrupted try may have run an `__iter__` that draws at once.
+        has_run = self._source and not isinstance(self._source[0], GeneratorType)
+        before = (has_run and self._before_first) or _random.snapshot(self._watched)
+        self._before_first = before
         try:
             return self._advance()
         finally:
@@ -98,15 +119,7 @@ class Draws:
     def _advance(self) -> bool:
         backlog = self._backlog
         latest = backlog[-1]
-        try:
-            if self._numbered is None:
-                self._open()
-            # One native call draws and stores, so no signal handler runs between the two.
-            backlog.extend(islice(self._numbered, 1))  # type: ignore[arg-type]
-        except BaseException as error:
-            if came_from_callee(error) and not self._survives(error):
-                self._killed_by = type(error).__name__
-            raise
+        self._extend(backlog, islice(self._numbered or self._open(), 1))
         if backlog[-1] is latest:
             self._is_exhausted = True
             return False
@@ -129,12 +142,11 @@ class Draws:
 
     def _draw_again(self) -> None:
         """Brings a new iterator to where an exception ended the old one."""
-        self._numbered = None
+        self._close()
         if self.drawn:
             if self._before_first:
                 self._note_first()
             with _random.preserved(_random.GLOBALS):
                 _random.restore(self._watched, self.starts)
-                self._open()
-                deque(islice(self._numbered, self.drawn), maxlen=0)  # type: ignore[arg-type]
+                deque(islice(self._open(), self.drawn), maxlen=0)
         self._killed_by = None

@@ -1,5 +1,6 @@
 """Opening an epoch with the very draws that torch makes, or taking up a saved one."""
 
+import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -114,8 +115,8 @@ class History:
             if resumption.sampler is not None:
                 draws = self._resume_draws(loader, sampling, resumption.sampler, start)
         else:
-            with self.private_globals.in_use():
-                draws, shared_seed = self._draw(loader, sampling, is_new_iterator, group)
+            draw = functools.partial(self._draw, loader, sampling, is_new_iterator, group)
+            draws, shared_seed = self.private_globals.call(draw)
         seed = self.first_seed if self._seeds_batches else None
         size = getattr(sampling.index_sampler, "batch_size", 1) if loader._auto_collation else None
         setup = Setup(self.next_epoch, seed, shared_seed, None if draws else size, rank())

@@ -188,12 +188,8 @@ class StreamFetcher:
         """What `collate_fn` gets, or `STREAM_ENDED`. Asking again for a number reads no further."""
         setup, reader = self._setup, self._reader
         if number != self._number:
-            self._number, self._items, self._batches, self._checksum_before = (
-                number,
-                [],
-                self._batches + 1,
-                self._checksum,
-            )
+            self._items, self._checksum_before = [], self._checksum
+            self._number, self._batches = number, self._batches + 1
         if setup.batch_seed is not None:
             place = (self._batches - 1) * reader.count + reader.number
             _random.seed_globals(batch_seed(setup.batch_seed, setup.epoch, place))

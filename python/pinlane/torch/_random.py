@@ -1,9 +1,9 @@
 """Random generators of every library, and their states as plain data."""
 
 import random
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
@@ -12,6 +12,7 @@ try:
 except ImportError:
     numpy = None  # type: ignore[assignment]
 
+_T = TypeVar("_T")
 GLOBALS: dict[str, Any] = {"torch": torch.default_generator, "random": random}
 _TYPES: tuple[type, ...] = (torch.Generator, random.Random)
 if numpy:
@@ -120,12 +121,12 @@ class PrivateGlobals:
         self._states = {k: v for k, v in self._states.items() if real[k] == self._real[k]}
         return self._states
 
-    @contextmanager
-    def in_use(self) -> Iterator[None]:
+    def call(self, function: Callable[[], _T]) -> _T:
+        """If an interrupt cuts this short, the real generators go on from the saved states."""
         generators = {name: GLOBALS[name] for name in self.states()}
-        with preserved(generators):
-            restore(generators, self._states)
-            try:
-                yield
-            finally:
-                self._states = snapshot(generators)
+        restore(generators, self._states)
+        try:
+            return function()
+        finally:
+            self._states = snapshot(generators)
+            restore(generators, self._real)

@@ -17,6 +17,7 @@ from ._draws import Draws
 from ._sampling import Sampling, rank
 from ._user_state import (
     checksum_of_indices,
+    has_state,
     is_same,
     load_state,
     pickled_state,
@@ -80,13 +81,18 @@ class RecordedDraws(Draws):
     def _generators_to_watch(self) -> dict[str, Any]:
         return super()._generators_to_watch() or self._sampling.generators
 
-    def _open_source(self) -> Iterator[Any]:
-        self._iterator = iterator = iter(self._sampling.source)
+    def _opened(self, iterator: Any) -> Iterator[Any]:
+        self._iterator = iterator
         saved, self._saved = self._saved, None
         if saved and saved["at"]:
             undo_restart(self._sampling.stateful, iterator, saved["state"])
         if saved and saved["iterator"] is not None:
-            iterator.load_state_dict(copy.deepcopy(saved["iterator"]))  # type: ignore[attr-defined]
+            if not has_state(iterator):
+                raise ValueError(
+                    "the state holds that of the sampler's iterator, and this one has no "
+                    "load_state_dict"
+                )
+            iterator.load_state_dict(copy.deepcopy(saved["iterator"]))
         if iterator is not self._sampling.source:
             self._opening_iterator = state_before_use(iterator)
         if saved and saved["at"]:
@@ -112,12 +118,13 @@ class RecordedDraws(Draws):
 
     def _draw_first(self) -> bool:
         source = self._sampling.source
-        if self._numbered is None or inspect.isgeneratorfunction(getattr(source, "__iter__", None)):
+        if not self._source or inspect.isgeneratorfunction(getattr(source, "__iter__", None)):
             # Only now does the sampler's code begin to run.
             self._epochs = self._sampling.epochs()
         has_drawn = super()._draw_first()
         if not has_drawn and self._may_be_spent:
-            self._numbered, self._is_exhausted, self._may_be_spent = None, False, False
+            self._close()
+            self._is_exhausted = self._may_be_spent = False
             has_drawn = self._advance()
         return has_drawn
 

@@ -59,6 +59,9 @@ class Sampling:
         self.world_size = max(map(_shards, layers))
         self.is_repeatable = all(type(it) in _REPEATABLE for it in layers)
         """If so, it also draws from none of the global generators but torch's."""
+        is_given_a_global = len(self.named_generators) > len(self.own_generators)
+        self.may_use_globals_later = is_given_a_global or not self.is_repeatable
+        """Whether any draw but the first may use a global generator."""
         self.is_batched = type(self.index_sampler) is data.BatchSampler
         self.source = layers[self.is_batched]
         """The sampler that `batched` groups the indices of, or else the only one."""

@@ -90,3 +90,85 @@ def test_a_checkpoint_resumes_a_stateful_loader(moment, workers, persistent, tmp
 
     losses, epochs = run(0)
     assert run(1, tmp_path / f"{step}.ckpt") == (losses[step:], epochs)
+
+
+class Recorder(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.seen = torch.nn.Parameter(torch.ones(1)), []
+
+    def training_step(self, batch):
+        self.seen.append((self.current_epoch, int(batch)))
+        return self.weight.sum()
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.0)
+
+
+class Stream(torch.utils.data.IterableDataset):
+    """The second worker's shard is the longer one."""
+
+    def __init__(self):
+        self.place = self.epoch = 0
+
+    def __iter__(self):
+        info = torch.utils.data.get_worker_info()
+        own = ([0], [1, 2, 3])[info.id] if info else range(4)
+        while self.place < len(own):
+            self.place += 1
+            yield 10 * self.epoch + own[self.place - 1]
+        self.place, self.epoch = 0, self.epoch + 1
+
+    def state_dict(self):
+        return {"place": self.place, "epoch": self.epoch}
+
+    def load_state_dict(self, state):
+        self.place, self.epoch = state["place"], state["epoch"]
+
+
+class SizedStream(Stream):
+    def __len__(self):
+        return 4
+
+
+# For each case: the dataset, the loader's options and the Trainer's. An epoch has four steps.
+COUNTING = {
+    "unsized": (Stream, {}, {}),
+    "unsized, with workers": (Stream, {"num_workers": 2, "persistent_workers": True}, {}),
+    "uneven shards": (SizedStream, {"num_workers": 2}, {}),
+    "limited": (lambda: range(9), {"shuffle": True}, {"limit_train_batches": 4}),
+}
+
+
+@pytest.mark.filterwarnings("ignore:Your `IterableDataset` has `__len__`")
+@pytest.mark.parametrize("case", COUNTING)
+def test_a_resume_is_exact_however_lightning_counts(case, tmp_path):
+    make, options, limit = COUNTING[case]
+
+    def run(seed, checkpoint=None):
+        torch.manual_seed(seed)
+        saver = lightning.pytorch.callbacks.ModelCheckpoint(
+            tmp_path / str(seed), "{step}", save_top_k=-1, every_n_train_steps=1
+        )
+        module, settings = Recorder(), QUIET | {"enable_checkpointing": True}
+        trainer = lightning.Trainer(callbacks=saver, max_epochs=3, **limit, **HARDWARE, **settings)
+        trainer.fit(
+            module, DataLoader(make(), None, stateful=True, **options), ckpt_path=checkpoint
+        )
+        return module.seen
+
+    seen = run(0)
+    for step in (3, 4, 5):
+        assert run(step, tmp_path / "0" / f"step={step}.ckpt") == seen[step:], f"step {step}"
+
+
+def test_a_rebuilt_subclass_keeps_options_that_it_takes_as_kwargs():
+    class Own(DataLoader):
+        def __init__(self, dataset, **kwargs):
+            super().__init__(dataset, on_worker_death="respawn", **kwargs)
+
+    loader = Own(digits(), batch_size=512, stateful=True, seeding="batch")
+    trainer = lightning.Trainer(**HARDWARE, **QUIET)
+    trainer.predict(Watched(), loader)
+    assert trainer.predict_dataloaders is not loader
+    assert trainer.predict_dataloaders._pinlane.options == loader._pinlane.options

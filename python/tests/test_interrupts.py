@@ -1,0 +1,210 @@
+"""Neither an interrupt nor a second thread loses a batch, and no epoch ends early in silence."""
+
+import contextlib
+import itertools
+import signal
+import threading
+
+import pytest
+import torch
+from interrupting import END, Preempted, next_or_interrupt
+from sources import Counter, Made, augmented
+from support import assert_same, on_linux
+
+from pinlane.torch import DataLoader
+
+
+class Listed:
+    """A sampler of the user's own, which cannot be drawn again."""
+
+    def __iter__(self):
+        yield from range(5, -1, -1)
+
+
+LOADERS = {
+    "shuffled": lambda: {"dataset": range(6), "shuffle": True},
+    "seeded by batch": lambda: {"dataset": Made(6, augmented), "seeding": "batch"},
+    "own generator": lambda: {"dataset": range(6), "shuffle": True, "generator": torch.Generator()},
+    "own sampler": lambda: {"dataset": range(6), "sampler": Listed()},
+    "stream": lambda: {"dataset": Counter(6)},
+    "pickled": lambda: {"dataset": range(6), "collate_fn": set},
+}
+
+
+def make(kind, **options):
+    torch.manual_seed(0)
+    return DataLoader(batch_size=2, **LOADERS[kind](), **options)
+
+
+def interrupted_once(batches, call, line, error):
+    """The batches before the interrupt, or `None` if that call has fewer lines."""
+    head = list(itertools.islice(batches, call))
+    with contextlib.suppress(error):
+        next_or_interrupt(batches, line, error)
+        return None
+    return head
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, Preempted])
+@pytest.mark.parametrize("kind", LOADERS)
+def test_an_interrupt_at_any_line_loses_nothing_without_workers(kind, error):
+    # The checkpoint is tried for one kind of exception, and the plain loader for the other.
+    stateful = error is Preempted
+    want = list(make(kind))
+    stride = (1 + 3 * stateful) * (1 + 2 * (kind == "seeded by batch"))
+    for call in (0, 1, 3):
+        for line in itertools.count(0, stride):
+            loader = make(kind, stateful=stateful)
+            batches = iter(loader)
+            if (head := interrupted_once(batches, call, line, error)) is None:
+                break
+            state = stateful and loader.state_dict()
+            assert_same(head + list(batches), want, f"call {call}, line {line}")
+            if state:
+                resumed = make(kind, stateful=True)
+                resumed.load_state_dict(state)
+                assert_same(head + list(resumed), want, f"resumed, call {call}, line {line}")
+        assert line > 0
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, Preempted])
+@pytest.mark.parametrize("collate_fn", [None, set])
+def test_an_interrupt_at_any_line_loses_nothing_with_workers(collate_fn, error):
+    def make(workers):
+        torch.manual_seed(0)
+        options = {"num_workers": workers, "collate_fn": collate_fn, "stateful": True}
+        return DataLoader(range(400), 2, shuffle=True, **options)
+
+    want, loader, got, interrupts = list(make(0)), make(2), [], 0
+    batches, lines = iter(loader), itertools.cycle(range(149))
+    while not got or got[-1] is not END:
+        try:
+            got.append(next_or_interrupt(batches, next(lines), error))
+        except error:
+            interrupts += 1
+            assert loader.state_dict()["progress"]["delivered"] == len(got)
+    assert_same(got[:-1], want)
+    assert interrupts > 50
+
+
+@on_linux
+def test_real_signals_lose_nothing():
+    def handler(number, frame):
+        # Between `next()` and the assignment, the batch would be this test's to lose.
+        if frame.f_code.co_filename != __file__:
+            raise Preempted
+
+    batches, got, interrupts = iter(DataLoader(range(1000), 1, num_workers=2)), [], 0
+    before = signal.signal(signal.SIGPROF, handler)
+    signal.setitimer(signal.ITIMER_PROF, 1e-4, 1e-4)
+    try:
+        while len(got) < 1000:
+            try:
+                got.append(next(batches))
+            except Preempted:
+                interrupts += 1
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+        signal.signal(signal.SIGPROF, before)
+    assert torch.cat(got + list(batches)).tolist() == list(range(1000))
+    assert interrupts
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+def test_an_epoch_whose_sampler_was_killed_is_not_complete(error, workers):
+    def make(fails_at):
+        class Fragile:
+            def __iter__(self):
+                for index in range(12):
+                    if index == fails_at:
+                        raise error
+                    yield index
+
+        return DataLoader(range(12), 2, sampler=Fragile(), num_workers=workers, stateful=True)
+
+    loader, resumed, got = make(9), make(None), []
+    batches = iter(loader)
+    with pytest.raises(error):
+        got.extend(batches)
+    for _ in range(2):
+        with pytest.raises(RuntimeError, match=rf"{error.__name__} ended the sampler \(Fragile\)"):
+            got.extend(batches)
+    resumed.load_state_dict(loader.state_dict())
+    assert torch.cat(got + list(resumed)).tolist() == list(range(12))
+
+
+@pytest.mark.parametrize("stateful", [False, True])
+def test_a_stream_that_was_killed_goes_on_from_its_state_or_raises(stateful):
+    hits = [KeyboardInterrupt]
+
+    def visit(index):
+        if index == 3 and hits:
+            raise hits.pop()
+        return index
+
+    batches, got = iter(DataLoader(Counter(6, visit), 2, stateful=stateful)), []
+    with pytest.raises(KeyboardInterrupt):
+        got.extend(batches)
+    if stateful:
+        assert torch.cat(got + list(batches)).tolist() == list(range(6))
+    else:
+        with pytest.raises(RuntimeError, match="the epoch is not complete"):
+            next(batches)
+
+
+def test_an_interrupted_iter_keeps_the_loaded_state():
+    hits = []
+
+    class Slow:
+        def __iter__(self):
+            if hits:
+                raise hits.pop()
+            return iter(range(4))
+
+    loader = DataLoader(range(4), None, sampler=Slow(), stateful=True)
+    next(iter(loader))
+    loader.load_state_dict(loader.state_dict())
+    hits.append(KeyboardInterrupt)
+    with pytest.raises(KeyboardInterrupt):
+        iter(loader)
+    assert list(loader) == [1, 2, 3]
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_threads_share_an_iterator(workers):
+    batches = iter(DataLoader(range(2000), 4, shuffle=True, num_workers=workers))
+    shares = [[] for _ in range(4)]
+    threads = [threading.Thread(target=share.extend, args=(batches,)) for share in shares]
+    for step in ("start", "join"):
+        for thread in threads:
+            getattr(thread, step)()
+    assert sorted(torch.cat(sum(shares, [])).tolist()) == list(range(2000))
+
+
+def test_next_inside_next_is_refused():
+    batches = iter(DataLoader(Made(2, lambda index: index or next(batches)), None))
+    with pytest.raises(RuntimeError, match=r"inside next\(\)"):
+        next(batches)
+    assert list(batches) == [1]
+
+
+def stop_at_five(items):
+    return next(iter(())) if 5 in items else items
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("culprit", ["dataset", "collate_fn"])
+def test_a_stray_stop_iteration_names_its_indices(culprit, workers):
+    dataset = Made(8, lambda index: stop_at_five([index])[0]) if culprit == "dataset" else range(8)
+    collate_fn = stop_at_five if culprit == "collate_fn" else list
+    batches, got = iter(DataLoader(dataset, 2, num_workers=workers, collate_fn=collate_fn)), []
+    with pytest.raises(RuntimeError, match=r"raised StopIteration.*indices \[4, 5\]"):
+        got.extend(batches)
+    assert got + list(batches) == [[0, 1], [2, 3], [6, 7]]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_stray_stop_iteration_does_not_end_a_stream(workers):
+    with pytest.raises(RuntimeError, match="collate_fn raised StopIteration"):
+        list(DataLoader(Counter(8), 2, num_workers=workers, collate_fn=stop_at_five))
