@@ -33,7 +33,12 @@ impl Case<'_> {
                 longest: usize::MAX,
             });
         };
-        let longest = share.saturating_sub(self.committed(|arena| !is_recallable(arena)));
+        let margin = self.pool.account(ask.class).limit / 30;
+        let longest = match self.committed(|arena| !is_recallable(arena)) {
+            // A lone block may have the whole third.
+            0 if least <= share + margin => share.max(least),
+            committed => share.saturating_sub(committed),
+        };
         if least <= longest {
             return Some(Ration {
                 term: Term::Open,
@@ -41,8 +46,7 @@ impl Case<'_> {
             });
         }
         // The leader gets a little beyond the share, or each of its tensors would need an arena.
-        let gaps = share + self.pool.account(ask.class).limit / 40;
-        let gaps = gaps.saturating_sub(self.committed(|_| true));
+        let gaps = (share + margin * 3 / 4).saturating_sub(self.committed(|_| true));
         let longest = least.max(ask.bytes + gaps);
         self.leads().then_some(Ration {
             term: Term::Batch(ask.batch),
@@ -84,7 +88,7 @@ impl Case<'_> {
         let is_exempt =
             self.pool.awaited == Awaited::Any && (self.pool.lanes.len() == 1 || largest > third);
         // Less than a third, to leave room for the leader's gaps and for rounding to pages.
-        let share = (account.limit / 10 * 3).saturating_sub(account.held.saturating_sub(third));
+        let share = (third - account.limit / 30).saturating_sub(account.held.saturating_sub(third));
         (account.limit != usize::MAX && !is_exempt).then_some(share)
     }
 
