@@ -15,6 +15,7 @@ import caching
 import chart
 import diagnosis
 import idle
+import memory
 import lists
 import tables
 import throughput
@@ -23,7 +24,7 @@ import training
 from cases import CASES
 from loaders import OURS, STOCK, WORKERS
 
-PARTS = [*CASES, "idle", "cache", "list", "training", "diagnosis"]
+PARTS = [*CASES, "idle", "memory", "cache", "list", "training", "diagnosis"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -83,6 +84,8 @@ def main() -> None:
         caching.compare(rounds, seconds)
     if "list" in parts:
         lists.compare(rounds)
+    if "memory" in parts:
+        memory.compare(rounds)
     if "training" in parts:
         training.compare(rounds)
     if "diagnosis" in parts:

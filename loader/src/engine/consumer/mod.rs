@@ -162,6 +162,7 @@ impl Engine {
     pub fn begin_epoch(&mut self, epoch: u64, setup: &[u8], from: Position) -> Result<()> {
         let is_open = !self.supervisor.is_dismissed();
         ensure!(is_open, Closed, "the workers have been dismissed");
+        self.receiver.set_idle(false)?;
         let begun = self.supervisor.begin(from);
         begun.map_err(|why| Error::new(ErrorKind::InvalidData, why))?;
         self.run += 1;
@@ -188,8 +189,20 @@ impl Engine {
     pub fn submit(&mut self, order: &[u8]) {
         let ready = |worker: usize| ready(&self.receiver, &self.contacts[worker]);
         if let Some((worker, number)) = self.supervisor.schedule.submit(order, ready) {
+            if self.schedule().orders(worker).len() == 1 {
+                // Any error will be met again when a worker has to be started.
+                let _ = self.receiver.set_idle(false);
+                self.expect_next();
+            }
             Message::Order { number, order }.encode(&mut self.scratch);
             self.send(worker);
+        }
+    }
+
+    /// Tells the pool whose batch is due, so that later ones leave room for it under a memory limit.
+    fn expect_next(&mut self) {
+        if let Awaited::Worker(worker) = self.schedule().awaited() {
+            self.receiver.expect_next(self.contacts[worker].lane);
         }
     }
 
@@ -222,9 +235,13 @@ impl Engine {
             let (from, wake_at) = match self.supervisor.action(Instant::now()) {
                 Action::Receive(from, wake_at) => (from, wake_at),
                 Action::Raise(death) => return Ok(Step::Died(death)),
-                Action::Idle => return Ok(Step::Idle),
+                Action::Idle => {
+                    self.receiver.set_idle(!self.supervisor.is_starting())?;
+                    return Ok(Step::Idle);
+                }
                 Action::Perform(worker, task) => {
                     if let Task::Start(replaces) = &task {
+                        self.receiver.set_idle(false)?;
                         self.disconnect(worker);
                         self.starts += 1;
                         self.respawns += u64::from(replaces.is_some());

@@ -26,7 +26,11 @@ impl Engine {
             None => self.receiver.next_change(wait),
         };
         let (lane, cause) = match event? {
-            Event::Batch(batch) => return Ok(self.accept(batch)),
+            Event::Batch(batch) => {
+                let reply = self.accept(batch);
+                self.expect_next();
+                return Ok(reply);
+            }
             Event::Ended(lane) => (lane, fault!(Closed, "it closed its lane")),
             Event::Lost(lane, cause) => (lane, cause),
             Event::Joined(lane) => {
@@ -53,6 +57,7 @@ impl Engine {
             Some(worker) => {
                 tracing::debug!(worker, "worker joined");
                 self.contacts[worker].lane = Some(lane);
+                self.expect_next();
                 self.brief(worker);
             }
             // It was given up before it connected.
