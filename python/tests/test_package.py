@@ -58,5 +58,6 @@ def test_the_stub_names_all_that_the_native_module_has():
     assert sorted(ast.literal_eval(exported)) == sorted(_native.__all__)
     for cls in (it for it in stub.body if isinstance(it, ast.ClassDef)):
         declared = {it.name for it in cls.body if isinstance(it, ast.FunctionDef)}
+        declared |= {it.target.id for it in cls.body if isinstance(it, ast.AnnAssign)}
         real = vars(getattr(_native, cls.name))
         assert {it for it in declared if it[0] != "_"} == {it for it in real if it[0] != "_"}
