@@ -2,18 +2,15 @@ import gc
 import multiprocessing
 import random
 import signal
-import sys
 import uuid
 
 import pytest
 
 pytest.register_assert_rewrite("support")
+import support  # noqa: E402, F401  It chooses the start method.
+
 # A shell starts a background job with Ctrl-C ignored, and Python would leave it so.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# From Python 3.14 on the default is forkserver, where each worker would import torch again. The
-# tests that are about start methods name theirs.
-if sys.platform == "linux":
-    multiprocessing.set_start_method("fork")
 
 
 def pytest_collection_finish():

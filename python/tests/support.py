@@ -21,6 +21,10 @@ PATIENCE = 120
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux")
 START_METHODS = multiprocessing.get_all_start_methods()
+# From Python 3.14 on the default is forkserver, where each worker would import torch again. The
+# tests that are about start methods name theirs.
+if sys.platform == "linux" and multiprocessing.get_start_method(allow_none=True) is None:
+    multiprocessing.set_start_method("fork")
 
 
 def generated(rounds):

@@ -46,7 +46,8 @@ def _rebuilt(stock: Any, session: Session) -> DataLoader[Any]:
     if type(stock) is not torch.utils.data.DataLoader:
         raise TypeError(
             f"pinlane cannot take the place of a {type(stock).__module__}."
-            f"{type(stock).__qualname__}, only of torch's own DataLoader"
+            f"{type(stock).__qualname__}, only of torch's own DataLoader. For a subclass, call "
+            "pinlane.torch.install() instead"
         )
     loader: DataLoader[Any] = DataLoader.__new__(DataLoader)
     vars(loader).update(vars(stock), **dataclasses.asdict(session.options), _iterator=None)

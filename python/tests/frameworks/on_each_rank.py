@@ -8,6 +8,7 @@ from pathlib import Path
 import accelerate
 import lightning
 import pytest
+import support  # noqa: F401  It chooses the start method.
 import torch
 import torch.distributed as dist
 import torch_frame
