@@ -583,6 +583,13 @@ typedef struct pinlane_store_options {
 } pinlane_store_options;
 
 /**
+ * Writes the value for `index` into `value`, as a dataset writes a batch.
+ */
+typedef pinlane_status (*pinlane_store_fill_fn)(void *user_data,
+                                                size_t index,
+                                                struct pinlane_batch_mut *value);
+
+/**
  * What all users of a store have done with it.
  */
 typedef struct pinlane_store_stats {
@@ -2168,9 +2175,7 @@ pinlane_status pinlane_store_get(const struct pinlane_store *store,
  */
 pinlane_status pinlane_store_insert(const struct pinlane_store *store,
                                     size_t index,
-                                    pinlane_status (*fill)(void *user_data,
-                                                           size_t index,
-                                                           struct pinlane_batch_mut *value),
+                                    pinlane_store_fill_fn fill,
                                     void *user_data,
                                     struct pinlane_batch **batch,
                                     pinlane_bool *is_kept);

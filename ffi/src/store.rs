@@ -92,6 +92,15 @@ pub extern "C" fn pinlane_store_get(
     })
 }
 
+/// Writes the value for `index` into `value`, as a dataset writes a batch.
+pub type pinlane_store_fill_fn = Option<
+    unsafe extern "C" fn(
+        user_data: *mut c_void,
+        index: usize,
+        value: *mut pinlane_batch_mut,
+    ) -> pinlane_status,
+>;
+
 /// Calls `fill` to write a value, and keeps a copy at `index` unless that has a value already or
 /// the budget is spent. `batch` gets the value either way, and `is_kept` whether the store has one
 /// at `index` now. Either may be NULL.
@@ -101,13 +110,7 @@ pub extern "C" fn pinlane_store_get(
 pub unsafe extern "C" fn pinlane_store_insert(
     store: Option<&pinlane_store>,
     index: usize,
-    fill: Option<
-        unsafe extern "C" fn(
-            user_data: *mut c_void,
-            index: usize,
-            value: *mut pinlane_batch_mut,
-        ) -> pinlane_status,
-    >,
+    fill: pinlane_store_fill_fn,
     user_data: *mut c_void,
     batch: Option<&mut *mut pinlane_batch>,
     is_kept: Option<&mut pinlane_bool>,

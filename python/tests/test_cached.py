@@ -143,6 +143,7 @@ def test_default_collation_reads_the_cache_itself_and_a_collate_fn_gets_copies(m
         return data.default_collate([{**it, "image": it["image"].mul_(1)} for it in samples])
 
     assert_same(epochs(DataLoader, subset, num_workers=1, collate_fn=collate), want)
+    monkeypatch.setattr(Cached, "__getitem__", None)
     assert_same(epochs(DataLoader, subset, num_workers=1), want)
 
 

@@ -15,6 +15,7 @@ from .._digest import digest
 from .._packing import Packer, Unpacker
 from .._shared_list import store_name
 from .._values import Adapted
+from ._collate import may_collate_natively
 from ._repeatable import SampleMaker, digest_of_sample, refuse_epochs
 
 _UNPACKER = Unpacker(allow_pickle=True)
@@ -160,10 +161,10 @@ class Cached(Dataset[Any]):
 def borrow_samples(dataset: Any, indices: Iterable[int]) -> list[Any] | None:
     """Samples that lie in the cache itself, or `None` if this dataset cannot give such.
 
-    They are only for torch's default collation to copy: a write to one ends the process.
+    They are only for a worker's default collation to copy: a write to one ends the process.
     """
     if type(dataset) is Subset:
         return borrow_samples(dataset.dataset, map(dataset.indices.__getitem__, indices))
-    if type(dataset) is not Cached or dataset.transform is not None:
+    if type(dataset) is not Cached or dataset.transform is not None or not may_collate_natively():
         return None
     return [dataset._sample(index, borrow=True) for index in indices]

@@ -50,10 +50,6 @@ def refuse_epochs(dataset: Any) -> None:
             raise ValueError(f"{path}.set_epoch suggests that samples change. {_ADVICE}")
 
 
-def _states(generators: dict[str, Any]) -> dict[str, Any]:
-    return {name: _random._get(generator) for name, generator in generators.items()}
-
-
 def _is_same_state(before: Any, after: Any) -> bool:
     if isinstance(before, torch.Tensor):
         return torch.equal(before, after)
@@ -77,9 +73,9 @@ class SampleMaker:
         # Beside any other thread, the main one may be drawing from the global generators.
         is_main = threading.current_thread() is threading.main_thread()
         generators = self._all if is_main else self._own
-        before = _states(generators)
+        before = _random.raw_states(generators)
         sample = self._dataset[index]
-        after = _states(generators)
+        after = _random.raw_states(generators)
         return sample, {name for name in before if not _is_same_state(before[name], after[name])}
 
     def make(self, index: int, repeat: bool) -> Any:

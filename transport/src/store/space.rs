@@ -79,7 +79,7 @@ impl Space {
     /// Each `kind` has its own names.
     pub(super) fn join(kind: &str, name: &str, limit: Option<usize>) -> Result<Arc<Self>> {
         names::check(kind, name)?;
-        let key = names::hash(&format!("{kind} {LAYOUT_VERSION} {name}"));
+        let key = names::hash(format!("{kind} {LAYOUT_VERSION} {name}"));
         let wanted = limit.unwrap_or_else(|| available_memory(0).0 / 2);
         let mut wanted = wanted.min(os::largest_store());
         let memory = loop {

@@ -36,7 +36,7 @@ fn segments() -> Vec<usize> {
 fn assert_nothing_left() {
     assert_eq!(segments().iter().sum::<usize>(), 0, "pages are left");
     pinlane::clean().unwrap();
-    assert_eq!(segments(), [], "segments are left");
+    assert_eq!(segments(), [0_usize; 0], "segments are left");
     assert_eq!(linux::shm_names(), [""; 0], "names are left");
 }
 
