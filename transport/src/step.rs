@@ -73,8 +73,10 @@ steps! {
     ]
     STORE: [
         /// Created a store's segment, and not attached it.
+        #[allow(dead_code, reason = "only Linux has this step")]
         StoreCreated,
         /// Proposed a segment for a name, and not chosen it.
+        #[allow(dead_code, reason = "only Linux has this step")]
         StoreProposed,
         /// Committed more pages, and not counted them.
         StoreReserved,

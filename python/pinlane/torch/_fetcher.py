@@ -9,10 +9,11 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import IterDataPipe, _DatasetKind, graph_settings
+from torch.utils.data import IterDataPipe, _DatasetKind, default_collate, graph_settings
 
 from .._native import batch_seed
 from . import _random
+from ._cached import borrow_samples
 from ._interrupts import came_from_callee, is_interrupt
 from ._messages import Setup, describe_batch
 from ._user_state import checksum_of_sample, has_state, load_state, undo_restart
@@ -78,6 +79,8 @@ class MapFetcher:
     def __init__(self, recipe: Recipe, setup: Setup, reader: Reader) -> None:
         self._dataset, self._setup = recipe.dataset, setup
         self._has_state = has_state(recipe.dataset)
+        is_collated = recipe.auto_collation and recipe.collate_fn is default_collate
+        self._may_borrow = is_collated and not reader.is_consumer
         saved = pickle.loads(reader.state) if reader.state else {}
         if "dataset" in saved:
             recipe.dataset.load_state_dict(saved["dataset"])
@@ -89,6 +92,8 @@ class MapFetcher:
         """What `collate_fn` gets for the epoch's batch `number`."""
         if self._setup.batch_seed is not None:
             _random.seed_globals(batch_seed(self._setup.batch_seed, self._setup.epoch, number))
+        if self._may_borrow and (samples := borrow_samples(self._dataset, index)):
+            return samples
         return self._torchs.fetch(index)
 
     def release(self) -> None:
