@@ -3,13 +3,15 @@
 import operator
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal
 
 from . import _native
 from ._packing import Arrays, Packer, Unpacker
 from ._streams import stream_handle
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from ._awaiting import Waiter
 
 Backing = Literal["auto", "shm", "memfd"]
@@ -38,7 +40,7 @@ class _End:
             self._waiter = Waiter(self._end.fileno)
         return self._waiter
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Self":
         return self
 
     def __exit__(self, *exception: object) -> None:

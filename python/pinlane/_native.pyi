@@ -1,8 +1,8 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Self, final
+from typing import Any, final
 
 import torch
-from typing_extensions import disjoint_base
+from typing_extensions import Self, disjoint_base
 
 from ._packing import Packer, Unpacker
 from .torch._messages import Plan
