@@ -45,6 +45,8 @@ pub struct Loader {
     timeout: Option<Duration>,
     epoch: u64,
     phase: Phase,
+    /// The checksum of this epoch's indices, once they are drawn or if a loaded state has it.
+    order_checksum: Option<u64>,
     order: Vec<u8>,
     meter: Meter,
 }
@@ -97,6 +99,7 @@ impl Loader {
             sampling: recipe.sampling,
             timeout: recipe.timeout,
             epoch: 0,
+            order_checksum: None,
             order: Vec::new(),
             meter: Meter::default(),
         })
@@ -171,6 +174,15 @@ impl Loader {
                 .as_ref()
                 .map(|s| self.setup.batching.batches(s.count));
             check_inside(from, batches)?;
+            let checksum = sequence.as_ref().and_then(|it| it.checksum);
+            ensure!(
+                self.order_checksum
+                    .is_none_or(|saved| Some(saved) == checksum),
+                InvalidData,
+                "the sampler did not repeat the indices of epoch {epoch} that it gave before the \
+                 state was saved, so samples would be lost or repeated; they must follow from \
+                 its arguments and its `state`"
+            );
             self.feed
                 .begin_epoch(epoch, &self.setup.encode(), from.clone())?;
             Ok(sequence)
@@ -178,6 +190,7 @@ impl Loader {
         match begun {
             Ok(sequence) => {
                 self.meter.pause();
+                self.order_checksum = sequence.as_ref().and_then(|it| it.checksum);
                 self.phase = Phase::Running {
                     sequence,
                     sampler_state,
@@ -217,7 +230,7 @@ impl Loader {
 
     fn go_to(&mut self, epoch: u64) {
         self.phase = Phase::Ahead(epoch_start(self.setup.dataset, self.position()));
-        self.epoch = epoch;
+        (self.epoch, self.order_checksum) = (epoch, None);
     }
 
     /// How many batches an epoch has on this rank. `None` for a stream, and for a custom sampler
@@ -250,14 +263,21 @@ impl Loader {
             Phase::Running { sampler_state, .. } => sampler_state.clone(),
         };
         let (setup, name) = (&self.setup, &self.sampler_name);
-        Ok(State::new(setup, name, self.epoch, sampler_state, position))
+        Ok(State::new(
+            setup,
+            name,
+            self.epoch,
+            sampler_state,
+            position,
+            self.order_checksum,
+        ))
     }
 
     /// Goes on from `state`, with its seed, and without reading the samples before it.
     ///
     /// A state from another dataset length, batch size, sampler or shard is refused, and the loader
-    /// stays as it was. Two custom samplers differ only in whether they have a state. The number of
-    /// workers may differ unless the dataset has a state of its own.
+    /// stays as it was. A custom sampler that gives other indices than it did is refused at the
+    /// next batch. The number of workers may differ unless the dataset has a state of its own.
     pub fn load_state(&mut self, state: &State) -> Result<()> {
         state.check(&self.setup, &self.sampler_name)?;
         let count = self
@@ -276,7 +296,7 @@ impl Loader {
         );
         self.sampling.restore(state.sampler_state.as_deref())?;
         self.setup.seed = state.seed;
-        self.epoch = state.epoch;
+        (self.epoch, self.order_checksum) = (state.epoch, state.order_checksum);
         self.phase = Phase::Ahead(state.position.clone());
         Ok(())
     }

@@ -9,7 +9,8 @@ use crate::schedule::Position;
 use crate::worker::{Description, Setup};
 
 /// Raised when an older release could misread a state. Every release reads all earlier versions.
-const VERSION: u32 = 1;
+/// Version 2 adds `order_checksum`.
+const VERSION: u32 = 2;
 
 /// Where a loader stands: plain data to keep with a checkpoint, as JSON or through `serde`.
 ///
@@ -26,13 +27,16 @@ pub struct State {
     /// As it was before the sampler was asked for this epoch.
     pub(crate) sampler_state: Option<Vec<u8>>,
     pub(crate) position: Position,
+    /// Of the indices that a custom sampler gave, if the state is from inside their epoch.
+    #[serde(default)]
+    pub(crate) order_checksum: Option<u64>,
 }
 
 fn check_version(version: u64) -> Result<()> {
     ensure!(
-        version == u64::from(VERSION),
+        (1..=u64::from(VERSION)).contains(&version),
         InvalidData,
-        "the state has format version {version}, but this release reads version {VERSION}"
+        "the state has format version {version}, but this release reads 1 to {VERSION}"
     );
     Ok(())
 }
@@ -44,6 +48,7 @@ impl State {
         epoch: u64,
         sampler_state: Option<Vec<u8>>,
         position: Position,
+        order_checksum: Option<u64>,
     ) -> Self {
         Self {
             version: VERSION,
@@ -53,6 +58,7 @@ impl State {
             seed: setup.seed,
             epoch,
             sampler_state,
+            order_checksum: order_checksum.filter(|_| !position.is_start()),
             position,
         }
     }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::dataset::{DatasetResult, NO_RESTORE};
 use crate::error::{ensure, fault};
-use crate::rng::{Purpose, Rng};
+use crate::rng::{Purpose, Rng, mix};
 use permutation::Permutation;
 pub use shard::Shard;
 pub(crate) use weights::Weights;
@@ -148,13 +148,23 @@ impl Sampling {
                 (list.len(), Indices::Listed(list))
             }
         };
-        Ok(Sequence { count, indices })
+        let checksum = match &indices {
+            Indices::Listed(list) => Some(list.iter().fold(1, |sum, &it| mix(sum ^ it as u64))),
+            _ => None,
+        };
+        Ok(Sequence {
+            count,
+            checksum,
+            indices,
+        })
     }
 }
 
 /// An epoch's indices for all ranks. Any position can be looked up, so a resume skips nothing.
 pub(crate) struct Sequence {
     pub count: usize,
+    /// Of a custom sampler's indices, so that a resume can tell whether it has repeated them.
+    pub checksum: Option<u64>,
     indices: Indices,
 }
 

@@ -11,6 +11,8 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+from ._user_state import has_state
+
 _PACKAGES = ("lightning.pytorch", "pytorch_lightning")
 _METHODS = ("on_save_checkpoint", "_load_combined_loader_states")
 _fit_loop: ContextVar[Any] = ContextVar("pinlane_fit_loop", default=None)
@@ -31,12 +33,26 @@ def _announcing(method: Callable[..., Any]) -> Callable[..., Any]:
     def announcing(loop: Any, *args: Any, **kwargs: Any) -> Any:
         token = _fit_loop.set(loop)
         try:
-            return method(loop, *args, **kwargs)
+            result = method(loop, *args, **kwargs)
+            if method.__name__ == _METHODS[1]:
+                _load_ignored_states(loop)
+            return result
         finally:
             _fit_loop.reset(token)
 
     vars(announcing)["_announces_loop"] = True
     return announcing
+
+
+def _load_ignored_states(loop: Any) -> None:
+    """Lightning ignores the states in a checkpoint from after an epoch, which hold the shuffle."""
+    states = loop._combined_loader_states_to_load
+    loaders = [it for it in loop._combined_loader.flattened if has_state(it)] if states else []
+    if len(loaders) == len(states):
+        for loader, state in zip(loaders, states, strict=True):
+            if hasattr(loader, "_pinlane"):
+                loader.load_state_dict(state)
+        loop._combined_loader_states_to_load = []
 
 
 def has_read_ahead() -> bool:

@@ -63,6 +63,7 @@ CHECKPOINTS = {
     "at the last batch": (4, {"every_n_train_steps": 4}, {"max_epochs": 3}),
     "after validation": (4, {"save_on_train_epoch_end": False}, {"max_epochs": 3}),
     "after the epoch": (4, {"save_on_train_epoch_end": True}, {"max_steps": 12}),
+    "after the epoch, counting epochs": (4, {"save_on_train_epoch_end": True}, {"max_epochs": 3}),
 }
 
 

@@ -219,7 +219,7 @@ fn a_state_that_does_not_fit_is_refused_with_both_values() {
         );
     }
     for (from, to, phrase) in [
-        (r#""version":1"#, r#""version":2,"new":0"#, "version 2"),
+        (r#""version":1"#, r#""version":3,"new":0"#, "version 3"),
         (r#""delivered":1"#, r#""delivered":4"#, "batch 4"),
         (r#""ahead":[]"#, r#""ahead":[0]"#, "damaged"),
         ("}}", "", "not a loader's state"),
@@ -264,4 +264,31 @@ proptest! {
             prop_assert!(rest.is_sorted_by(|a, b| a < b));
         }
     }
+}
+
+/// What the first release of format 2 wrote after one batch of `backwards`. It never changes.
+const VERSION_2: &str = r#"{"version":2,"dataset":{"len":8,"is_stateful":false},
+"batching":{"batch_size":4,"drop_last":false,"shard":{"rank":0,"world_size":1},"pad_shards":false},
+"sampler":"custom","seed":0,"epoch":0,"sampler_state":null,
+"position":{"delivered":1,"ahead":[],"next_worker":0,"workers":[]},
+"order_checksum":12711519189011686189}"#;
+
+#[test]
+fn a_custom_sampler_that_gives_other_indices_is_refused() {
+    let backwards = || builder().sampler(|len, _, _: &mut Rng| (0..len).rev().collect());
+    let forwards = builder().sampler(|len, _, _: &mut Rng| all(len));
+    let [mut first, mut same, mut other] =
+        [backwards(), backwards(), forwards].map(|it| start(it, Workers::None, &Spec::numbers(8)));
+    next(&mut first);
+    assert_eq!(
+        first.state().unwrap().to_json(),
+        VERSION_2.replace('\n', "")
+    );
+
+    let state = State::from_json(VERSION_2).unwrap();
+    same.load_state(&state).unwrap();
+    assert_eq!(indices(&rest_of_epoch(&mut same)), [3, 2, 1, 0]);
+    other.load_state(&state).unwrap();
+    assert_error(other.next_batch(), InvalidData, &["did not repeat"]);
+    assert_eq!(other.epoch(1).count(), 2);
 }
