@@ -14,17 +14,19 @@ from torch.multiprocessing import reductions
 
 Reference = tuple[Any, ...]
 
-_NOT_ON_PURPOSE = "_pinlane_shared_for_spawn"
+# By address, which a weak reference keeps from being reused. An attribute on the storage would be
+# simpler, but torch 2.4 loses those of a shared one.
+_private = reductions.SharedCache()
 
 
 def mark_as_private(storage: torch.UntypedStorage) -> torch.UntypedStorage:
     """Notes that only the start of a worker shared this storage, so that batches get copies."""
-    setattr(storage, _NOT_ON_PURPOSE, True)
+    _private[storage._cdata] = reductions.StorageWeakRef(storage)
     return storage
 
 
 def is_shared_on_purpose(storage: torch.UntypedStorage) -> bool:
-    return storage.is_shared() and not hasattr(storage, _NOT_ON_PURPOSE)
+    return storage.is_shared() and storage._cdata not in _private
 
 
 def _identity(descriptor: int) -> tuple[int, int] | None:
