@@ -149,12 +149,12 @@ def load_with_another_accelerator(build):
             assert {it.device for it in rows} == {stand_in.device}
             assert [cases.value_of(it) for it in rows] == list(range(6))
         loader = cases.DataLoader(cases.Blocks(count=6), num_workers=workers, pin_memory=True)
-        if build == "mps":
-            with pytest.warns(UserWarning, match="not supported on MPS|no accelerator"):
-                assert not any(it.is_pinned() for it in loader)
-            continue
         if not hasattr(torch, "accelerator"):
             loader.pin_memory_device = kind
+        if build == "mps":
+            with pytest.warns(UserWarning, match="not supported on MPS"):
+                assert not any(it.is_pinned() for it in loader)
+            continue
         assert [it.is_pinned() and cases.value_of(it) for it in loader] == list(range(6))
         assert loader.stats()["copied"] == (6 if workers else 0)
         assert "NVIDIA" in loader.stats()["route_reason"]
