@@ -1,6 +1,6 @@
 //! Blocks, which release themselves to whoever owns their arena.
 
-use super::{Accelerator, Gate};
+use super::{Accelerator, ReleaseQueue};
 use crate::error::Result;
 use crate::os::{Origin, Segment};
 use std::ptr;
@@ -40,7 +40,7 @@ pub(crate) trait BlockOwner: Send + Sync {
     }
 
     /// Where blocks wait that a device or a forked child may still use.
-    fn gate(&self) -> Option<&Arc<Gate>> {
+    fn release_queue(&self) -> Option<&Arc<ReleaseQueue>> {
         None
     }
 

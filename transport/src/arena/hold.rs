@@ -1,14 +1,14 @@
 //! A block as the tensors in it share it.
 
 use super::Block;
-use super::gate::Dropped;
+use super::release_queue::PendingRelease;
 use crate::device::{Event, Stream};
 use crate::lock;
 use crate::os::UserHold;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
-/// Releases its block with the last view, by way of the gate where that is needed.
+/// Releases its block with the last view, by way of the release queue where that is needed.
 pub(crate) struct Hold {
     /// Absent only during the drop.
     block: Option<Block>,
@@ -64,12 +64,12 @@ impl Hold {
     }
 
     #[cold]
-    fn describe(&mut self, block: Block) -> Dropped {
+    fn describe(&mut self, block: Block) -> PendingRelease {
         let named = self.named.get_mut().unwrap_or_else(PoisonError::into_inner);
         let streams = named.iter().map(|&(_, stream)| stream).collect();
         named.sort_unstable_by_key(|&(offset, _)| offset);
         named.dedup_by_key(|&mut (offset, _)| offset);
-        Dropped {
+        PendingRelease {
             block,
             streams,
             all_named: named.len() == *self.tensors.get_mut(),
@@ -90,9 +90,9 @@ impl Drop for Hold {
         let forks = user.end();
         let owner = block.owner();
         if (forks.is_some() || owner.accelerator().is_some())
-            && let Some(gate) = owner.gate().cloned()
+            && let Some(release_queue) = owner.release_queue().cloned()
         {
-            gate.admit(self.describe(block), forks);
+            release_queue.admit(self.describe(block), forks);
         }
     }
 }

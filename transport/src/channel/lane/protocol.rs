@@ -175,6 +175,19 @@ pub struct Release {
     pub len: u64,
 }
 
+impl Release {
+    /// Takes in `next`, if that block starts where this one ends.
+    #[inline]
+    pub fn join(&mut self, next: &Self) -> bool {
+        let is_adjacent =
+            (self.slot, self.offset.wrapping_add(self.len)) == (next.slot, next.offset);
+        if is_adjacent {
+            self.len = self.len.saturating_add(next.len);
+        }
+        is_adjacent
+    }
+}
+
 /// A marked frame on the batch ring: the manifest lies in this block.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]

@@ -113,7 +113,7 @@ impl Consumer {
     }
 
     /// Appends the next frame to `into`, and returns its mark.
-    #[inline]
+    #[inline(always)]
     pub fn pop(&mut self, ring: Ring<'_>, into: &mut Vec<u8>) -> Result<Option<bool>, Corrupt> {
         if self.head == self.tail {
             let tail = ring.tail.load(Acquire);
@@ -137,10 +137,8 @@ impl Consumer {
             });
         }
         let end = into.len() + len as usize;
-        into.reserve(len as usize + 8);
-        for position in self.head + 1..self.head + words {
-            into.extend_from_slice(&ring.word(position).load(Relaxed).to_le_bytes());
-        }
+        let positions = self.head + 1..self.head + words;
+        into.extend(positions.flat_map(|at| ring.word(at).load(Relaxed).to_le_bytes()));
         into.truncate(end);
         self.head += words;
         ring.head.store(self.head, Release);

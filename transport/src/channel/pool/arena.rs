@@ -3,7 +3,9 @@
 use super::exported::Exported;
 use super::ledger::{Ledger, State};
 use super::{Lane, Shared, SlotCache};
-use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Gate, SMALL_ALIGN, Span, prefetch};
+use crate::arena::{
+    Accelerator, Block, BlockOwner, FreeList, ReleaseQueue, SMALL_ALIGN, Span, prefetch,
+};
 use crate::channel::lane::protocol::{Release, tag};
 use crate::channel::lane::reason;
 use crate::device::HostRegion;
@@ -224,8 +226,8 @@ impl BlockOwner for PooledArena {
         self.ledger().segment.clone()
     }
 
-    fn gate(&self) -> Option<&Arc<Gate>> {
-        Some(&self.shared.gate)
+    fn release_queue(&self) -> Option<&Arc<ReleaseQueue>> {
+        Some(&self.shared.release_queue)
     }
 
     fn pin(&self, with: &Arc<Accelerator>) -> Result<()> {
@@ -264,7 +266,7 @@ impl Drop for PooledArena {
                     }
                 }
             }
-            PoolMemory::Device(exported) => exported.bury_if_imported(),
+            PoolMemory::Device(exported) => exported.keep_while_imported(),
         }
         self.shared
             .account(self.is_on_device())

@@ -5,11 +5,11 @@
 //! threads touch only [`Shared`], a [`Lane`] and a [`PooledArena`].
 
 mod arena;
-mod buried;
 mod entry;
 mod exported;
 mod helper;
 mod idle;
+mod imported;
 mod lane;
 mod ledger;
 mod lend;
@@ -104,7 +104,7 @@ impl Pool {
     /// Does whatever has become possible, and says how soon to call again.
     pub(super) fn tend(&mut self) -> Option<Duration> {
         self.take_back_from_finished();
-        let has_forks = self.shared.gate.review_forks();
+        let has_forks = self.shared.release_queue.review_forks();
         self.collect_device_arenas();
         self.free_upload_arenas();
         let free_memory = LazyCell::new(|| lend::free_memory().map_or(usize::MAX, |it| it.0));

@@ -93,7 +93,7 @@ impl Pool {
                 held: account.held_by_consumer(),
                 read_ahead: account.read_ahead.load(Relaxed),
                 fenced,
-                awaits_fence: fenced > 0 || shared.gate.needs_fence(),
+                awaits_fence: fenced > 0 || shared.release_queue.needs_fence(),
                 history: self.history[usize::from(on_device)],
             }
         });

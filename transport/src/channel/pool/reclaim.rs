@@ -124,7 +124,7 @@ impl Pool {
             self.remove_lane(lane);
         }
         // No loan is left, so no block that still waits for a fence can be reused.
-        self.shared.gate.close();
+        self.shared.release_queue.close();
         while let Some(last) = self.arenas.len().checked_sub(1) {
             self.retire(last, false);
         }

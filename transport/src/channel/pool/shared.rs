@@ -3,7 +3,7 @@
 use super::Lane;
 use super::idle::Idleness;
 use super::policy::snapshot::Awaited;
-use crate::arena::{Budget, DevicePool, Gate};
+use crate::arena::{Budget, DevicePool, ReleaseQueue};
 use crate::channel::ReceiverOptions;
 use crate::device::Gpu;
 use crate::error::Result;
@@ -53,7 +53,7 @@ pub struct Shared {
     pub host: Account,
     pub device: Account,
     pub pinned_bytes: AtomicUsize,
-    pub gate: Arc<Gate>,
+    pub release_queue: Arc<ReleaseQueue>,
     pub receiver_bell: Arc<Bell>,
     /// The receiver's own bell and those of the lanes.
     pub bells: BellSet,
@@ -86,7 +86,7 @@ impl Shared {
             host: Account::new("memory_limit", options.memory_limit),
             device: Account::new("device_memory_limit", options.device_memory_limit),
             pinned_bytes: 0.into(),
-            gate: Arc::new(Gate::new(receiver_bell.clone())),
+            release_queue: Arc::new(ReleaseQueue::new(receiver_bell.clone())),
             receiver_bell,
             bells,
             service_bell: Bell::new()?,
@@ -153,8 +153,8 @@ impl Shared {
 
     /// A pool for the targets of uploads, whose empty arenas the service thread may free.
     pub fn add_upload_pool(&self, gpu: Arc<Gpu>) -> Arc<DevicePool> {
-        let (budget, gate) = (self.device.budget.clone(), self.gate.clone());
-        let pool = Arc::new(DevicePool::new(gpu, budget, Some(gate)));
+        let (budget, release_queue) = (self.device.budget.clone(), self.release_queue.clone());
+        let pool = Arc::new(DevicePool::new(gpu, budget, Some(release_queue)));
         lock(&self.upload_pools).push(Arc::downgrade(&pool));
         pool
     }

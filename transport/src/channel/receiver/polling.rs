@@ -246,7 +246,7 @@ impl Receiver {
         let has_event = |lane: &Inbound| !is_held_up(lane) && (lane.has_batch() || lane.is_over());
         if self.shared.has_new_lanes()
             || !self.joined.is_empty()
-            || self.shared.gate.needs_fence()
+            || self.shared.release_queue.needs_fence()
             || self.lanes.iter().any(has_event)
             || (self.lanes.is_empty() && self.expected.is_some_and(|lanes| self.ended >= lanes))
         {
@@ -261,7 +261,7 @@ impl Sleeper for Receiver {
     }
 
     fn set_asleep(&mut self, asleep: bool) {
-        self.shared.gate.set_receiver_asleep(asleep);
+        self.shared.release_queue.set_receiver_asleep(asleep);
         for inbound in &self.lanes {
             match asleep {
                 true => inbound.lane.page.receiver_asleep.raise(reason::ANY),

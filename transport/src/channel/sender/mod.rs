@@ -150,19 +150,24 @@ impl Sender {
         self.post(value, ticket, wait)
     }
 
-    #[inline]
+    #[inline(always)]
     fn wait_for_room(&mut self, wait: Wait) -> Result<bool> {
         self.origin.check()?;
-        if self.connection.has_room()? {
-            self.descriptor.finish(Operation::Room);
-            return Ok(true);
+        if !self.connection.has_room()? {
+            return self.wait_for_delivery(wait);
         }
+        self.descriptor.finish(Operation::Room);
+        Ok(true)
+    }
+
+    #[inline(never)]
+    fn wait_for_delivery(&mut self, wait: Wait) -> Result<bool> {
         self.wait_for_much_room(wait)?;
         let attempt = |sender: &mut Self| Ok(sender.connection.has_room()?.then_some(()));
         Ok(self.wait_for(Operation::Room, wait, attempt)?.is_some())
     }
 
-    #[inline]
+    #[inline(always)]
     fn require_room(&mut self, wait: Wait) -> Result<()> {
         match self.wait_for_room(wait)? {
             true => Ok(()),

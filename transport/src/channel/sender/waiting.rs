@@ -127,16 +127,23 @@ impl Sender {
 
     #[inline]
     fn read_all_returns(&mut self) -> Result<()> {
+        // Blocks mostly come back in order, and a run of them is freed as cheaply as one.
+        let mut run: Option<Release> = None;
         while self.connection.read_return(&mut self.incoming)? {
             match self.incoming.split_first() {
                 Some((&tag::RELEASE, _)) if self.incoming.len() == size_of::<Release>() => {
                     Step::ReleaseRead.reached();
-                    self.descriptor.has_memory_news = true;
-                    self.loans
-                        .release(bytemuck::pod_read_unaligned(&self.incoming))?;
+                    let next: Release = bytemuck::pod_read_unaligned(&self.incoming);
+                    if !run.as_mut().is_some_and(|run| run.join(&next)) {
+                        self.release(run.replace(next))?;
+                    }
                 }
                 Some((&tag::MESSAGE, message)) => self.messages.push_back(message.to_vec()),
-                Some((&tag::NOTICE, notice)) => self.handle_notice(protocol::decode(notice)?)?,
+                Some((&tag::NOTICE, notice)) => {
+                    let notice = protocol::decode(notice)?;
+                    self.release(run.take())?;
+                    self.handle_notice(notice)?;
+                }
                 _ => bail!(
                     Protocol,
                     "the receiver sent {} bytes of no known kind",
@@ -146,7 +153,12 @@ impl Sender {
             self.incoming.clear();
             self.incoming.shrink_to(2 * protocol::MAX_FRAME);
         }
-        Ok(())
+        self.release(run)
+    }
+
+    fn release(&mut self, release: Option<Release>) -> Result<()> {
+        self.descriptor.has_memory_news |= release.is_some();
+        release.map_or(Ok(()), |release| self.loans.release(release))
     }
 }
 

@@ -14,12 +14,12 @@ use std::time::Duration;
 /// The pause between two looks doubles from the first to the second, as a close wakes nobody.
 const PAUSES: (Duration, Duration) = (Duration::from_millis(1), Duration::from_millis(500));
 
-static BURIED: Mutex<Buried> = Mutex::new(Buried {
+static STILL_OPEN: Mutex<StillOpen> = Mutex::new(StillOpen {
     arenas: Vec::new(),
     has_thread: false,
 });
 
-struct Buried {
+struct StillOpen {
     arenas: Vec<(Arc<DeviceMemory>, Vec<Importer>)>,
     has_thread: bool,
 }
@@ -46,14 +46,15 @@ impl Importer {
 }
 
 /// Keeps `memory`, which is on loan to nobody, for as long as an importer has it open.
-pub(super) fn bury(memory: &Arc<DeviceMemory>, importers: Vec<Importer>) {
+pub(super) fn keep(memory: &Arc<DeviceMemory>, importers: Vec<Importer>) {
     if !importers.iter().any(Importer::has_it_open) {
         return;
     }
-    let mut buried = lock(&BURIED);
-    buried.arenas.push((memory.clone(), importers));
-    // With no thread to be had, it goes with a later burial, or at exit.
-    buried.has_thread = buried.has_thread || os::spawn_quiet("pinlane-buried", watch).is_ok();
+    let mut still_open = lock(&STILL_OPEN);
+    still_open.arenas.push((memory.clone(), importers));
+    // With no thread to be had, the arena is freed after a later call has started one, or at exit.
+    still_open.has_thread =
+        still_open.has_thread || os::spawn_quiet("pinlane-imports", watch).is_ok();
 }
 
 fn watch() {
@@ -61,15 +62,15 @@ fn watch() {
     loop {
         std::thread::sleep(pause);
         pause = PAUSES.1.min(2 * pause);
-        let mut buried = lock(&BURIED);
-        let closed: Vec<_> = (buried.arenas)
+        let mut still_open = lock(&STILL_OPEN);
+        let closed: Vec<_> = (still_open.arenas)
             .extract_if(.., |(_, importers)| {
                 !importers.iter().any(Importer::has_it_open)
             })
             .collect();
-        let is_last = buried.arenas.is_empty();
-        buried.has_thread = !is_last;
-        drop(buried);
+        let is_last = still_open.arenas.is_empty();
+        still_open.has_thread = !is_last;
+        drop(still_open);
         drop(closed);
         if is_last {
             return;
