@@ -288,9 +288,9 @@ fn the_expected_lane_gets_room_while_the_consumer_is_busy() {
     let lane = joined(&mut receiver);
     receiver.expect_next(None);
     eventually(|| {
-        let error = reserve(&mut sender, 2, Duration::from_millis(20)).unwrap_err();
+        let error = reserve(&mut sender, 3, Duration::from_millis(20)).unwrap_err();
         error.to_string().contains("no room")
     });
     receiver.expect_next(Some(lane));
-    reserve(&mut sender, 2, PATIENCE).unwrap();
+    reserve(&mut sender, 3, PATIENCE).unwrap();
 }
