@@ -15,8 +15,8 @@ import caching
 import chart
 import diagnosis
 import idle
-import memory
 import lists
+import memory
 import tables
 import throughput
 import torch

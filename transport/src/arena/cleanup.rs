@@ -4,14 +4,14 @@
 //! capture. So where captures are expected, the block stays in a list of the process until some
 //! receiver issues a fence that covers it.
 
-use super::{Block, Dropped};
+use super::{Block, PendingRelease};
 use crate::device::Stream;
 use crate::lock;
 use crate::os::Origin;
 use std::sync::{Mutex, OnceLock};
 
 /// Set only by a process that uses a GPU, whose forked children cannot.
-static DEFERRED: OnceLock<(Origin, Mutex<Vec<Dropped>>)> = OnceLock::new();
+static DEFERRED: OnceLock<(Origin, Mutex<Vec<PendingRelease>>)> = OnceLock::new();
 
 /// What the consumer has said about its use of the device.
 #[derive(Clone, Copy, Default)]
@@ -24,7 +24,7 @@ pub(crate) struct Cleanup {
     pub caller_fences: bool,
 }
 
-impl Dropped {
+impl PendingRelease {
     /// A block that any stream may be using.
     pub(crate) fn unnamed(block: Block) -> Self {
         Self {
@@ -38,12 +38,12 @@ impl Dropped {
 
 impl Cleanup {
     /// Whether a block that a device knows may be released as it is.
-    pub(crate) fn is_unused(self, dropped: &Dropped) -> bool {
+    pub(crate) fn is_unused(self, dropped: &PendingRelease) -> bool {
         self.caller_fences && dropped.upload.is_none()
     }
 
     /// Releases a block after a wait for the device, or defers it.
-    pub(crate) fn release(self, mut dropped: Dropped) {
+    pub(crate) fn release(self, mut dropped: PendingRelease) {
         if self.caller_fences && dropped.upload.as_ref().is_none_or(|it| it.wait().is_ok()) {
             return;
         }
@@ -73,11 +73,11 @@ pub(crate) fn release_when_idle(block: Block) {
 }
 
 /// Takes the deferred blocks that a fence on `stream`, or else on the whole device, will cover.
-pub(crate) fn take_deferred(stream: Option<Stream>) -> Vec<Dropped> {
+pub(crate) fn take_deferred(stream: Option<Stream>) -> Vec<PendingRelease> {
     let Some((_, list)) = DEFERRED.get().filter(|(origin, _)| origin.is_here()) else {
         return Vec::new();
     };
-    let is_covered = |it: &mut Dropped| {
+    let is_covered = |it: &mut PendingRelease| {
         stream.is_none_or(|stream| it.all_named && it.streams.iter().all(|&its| its == stream))
     };
     let mut taken: Vec<_> = lock(list).extract_if(.., is_covered).collect();

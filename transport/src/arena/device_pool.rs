@@ -1,7 +1,7 @@
 //! Device memory that stays inside one process: the targets of uploads, and the tensors that a
 //! sender will download.
 
-use super::{Accelerator, Block, BlockOwner, Budget, FreeList, Gate, LARGE_ALIGN, Span};
+use super::{Accelerator, Block, BlockOwner, Budget, FreeList, LARGE_ALIGN, ReleaseQueue, Span};
 use crate::device::{DeviceMemory, Gpu};
 use crate::error::{ErrorKind, Result, bail};
 use crate::lock;
@@ -19,7 +19,7 @@ pub(crate) struct DeviceArena {
     free: Mutex<FreeList>,
     accelerator: Arc<Accelerator>,
     budget: Arc<Budget>,
-    gate: Option<Arc<Gate>>,
+    release_queue: Option<Arc<ReleaseQueue>>,
 }
 
 impl DeviceArena {
@@ -44,8 +44,8 @@ impl BlockOwner for DeviceArena {
         true
     }
 
-    fn gate(&self) -> Option<&Arc<Gate>> {
-        self.gate.as_ref()
+    fn release_queue(&self) -> Option<&Arc<ReleaseQueue>> {
+        self.release_queue.as_ref()
     }
 }
 
@@ -60,18 +60,22 @@ pub(crate) struct DevicePool {
     gpu: Arc<Gpu>,
     accelerator: Arc<Accelerator>,
     budget: Arc<Budget>,
-    gate: Option<Arc<Gate>>,
+    release_queue: Option<Arc<ReleaseQueue>>,
     /// Smallest first, each with the time of its last block. Never locked during a driver call.
     arenas: Mutex<Vec<(Arc<DeviceArena>, Instant)>>,
 }
 
 impl DevicePool {
-    pub(crate) fn new(gpu: Arc<Gpu>, budget: Arc<Budget>, gate: Option<Arc<Gate>>) -> Self {
+    pub(crate) fn new(
+        gpu: Arc<Gpu>,
+        budget: Arc<Budget>,
+        release_queue: Option<Arc<ReleaseQueue>>,
+    ) -> Self {
         Self {
             accelerator: Accelerator::of(&gpu),
             gpu,
             budget,
-            gate,
+            release_queue,
             arenas: Mutex::default(),
         }
     }
@@ -108,7 +112,7 @@ impl DevicePool {
             memory,
             accelerator: self.accelerator.clone(),
             budget: self.budget.clone(),
-            gate: self.gate.clone(),
+            release_queue: self.release_queue.clone(),
         });
         let Some(block) = arena.take(len.next_multiple_of(LARGE_ALIGN)) else {
             bail!(Device, "a new arena has no room for {len} bytes");

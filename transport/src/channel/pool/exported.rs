@@ -1,7 +1,7 @@
 //! Device arenas that senders open, and that may be freed only when none has them open.
 
 use super::Lane;
-use super::buried::{self, Importer};
+use super::imported::{self, Importer};
 use super::shared::{IpcPolicy, Shared};
 use crate::arena::Accelerator;
 use crate::channel::lane::protocol::{NONCE_ROOM, Source};
@@ -43,7 +43,7 @@ impl Exported {
             })?;
         gpu.ipc_support()
             .map_err(|reason| error!(Unsupported, "{reason}"))?;
-        gpu.set_frees_in_background(lock(&shared.gate.cleanup).caller_fences);
+        gpu.set_frees_in_background(lock(&shared.release_queue.cleanup).caller_fences);
         let memory = gpu.alloc(len)?;
         let export = || -> Result<_> {
             let nonce = names::random()? | 1;
@@ -101,8 +101,8 @@ impl Exported {
     }
 
     /// Keeps the memory past this object's end for as long as an importer has it open.
-    pub(super) fn bury_if_imported(&self) {
-        buried::bury(&self.memory, std::mem::take(&mut *lock(&self.importers)));
+    pub(super) fn keep_while_imported(&self) {
+        imported::keep(&self.memory, std::mem::take(&mut *lock(&self.importers)));
     }
 }
 

@@ -44,12 +44,12 @@ impl Drop for ImportMark {
 }
 
 pub(super) struct Import {
-    memory: Memory,
+    memory: ImportedMemory,
     pub accelerator: Arc<Accelerator>,
     mark: ImportMark,
 }
 
-enum Memory {
+enum ImportedMemory {
     Opened(DeviceMemory),
     /// The receiver's own, in this process.
     Shared(Arc<DeviceMemory>),
@@ -66,14 +66,14 @@ impl Import {
         let Source::Ipc { handle, nonce } = &lend.source else {
             let memory = find_in_process(lend.arena).filter(|memory| memory.len() >= lend.len);
             let gone = || error!(Protocol, "the receiver lent a device arena that is gone");
-            return Ok(import(Memory::Shared(memory.ok_or_else(gone)?)));
+            return Ok(import(ImportedMemory::Shared(memory.ok_or_else(gone)?)));
         };
         let mut found = [0; size_of::<u64>()];
         let opened = gpu.import(
             &bytemuck::cast(*handle),
             lend.len.saturating_add(found.len()),
         )?;
-        let import = import(Memory::Opened(opened));
+        let import = import(ImportedMemory::Opened(opened));
         gpu.read(&mut found, import.address().wrapping_add(lend.len) as u64)?;
         if u64::from_ne_bytes(found) != *nonce {
             bail!(
@@ -86,15 +86,15 @@ impl Import {
 
     pub(super) fn address(&self) -> usize {
         match &self.memory {
-            Memory::Opened(memory) => memory.address() as usize,
-            Memory::Shared(memory) => memory.address() as usize,
+            ImportedMemory::Opened(memory) => memory.address() as usize,
+            ImportedMemory::Shared(memory) => memory.address() as usize,
         }
     }
 }
 
 impl Drop for Import {
     fn drop(&mut self) {
-        if let Memory::Opened(memory) = &mut self.memory {
+        if let ImportedMemory::Opened(memory) = &mut self.memory {
             self.mark.stays |= !memory.close();
         }
     }

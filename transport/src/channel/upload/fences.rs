@@ -1,6 +1,8 @@
 //! Blocks that wait for a device before they are released.
 
-use crate::arena::{Accelerator, Block, Cleanup, Dropped, Hold, release_when_idle, take_deferred};
+use crate::arena::{
+    Accelerator, Block, Cleanup, Hold, PendingRelease, release_when_idle, take_deferred,
+};
 use crate::channel::pool::Shared;
 use crate::device::{Event, Fence, Stream};
 use crate::error::Result;
@@ -28,7 +30,7 @@ pub(super) struct Fences {
     shared: Arc<Shared>,
     origin: os::Origin,
     /// Dropped blocks whose fence could not be issued yet.
-    unfenced: Vec<Dropped>,
+    unfenced: Vec<PendingRelease>,
     fenced: VecDeque<Fenced>,
     uploading: VecDeque<Uploading>,
 }
@@ -78,7 +80,7 @@ impl Fences {
         self.collect_dropped();
         // One waiting thread is enough: later blocks share the next.
         if !self.unfenced.is_empty() && !self.has_thread() {
-            let cleanup = *lock(&self.shared.gate.cleanup);
+            let cleanup = *lock(&self.shared.release_queue.cleanup);
             if !cleanup.caller_fences {
                 self.adopt_deferred(cleanup.fence_stream);
             }
@@ -107,8 +109,8 @@ impl Fences {
 
     fn collect_dropped(&mut self) {
         let known = self.unfenced.len();
-        if self.shared.gate.needs_fence() {
-            self.shared.gate.take_unfenced(&mut self.unfenced);
+        if self.shared.release_queue.needs_fence() {
+            self.shared.release_queue.take_unfenced(&mut self.unfenced);
         }
         for dropped in &self.unfenced[known..] {
             count(&self.shared, &dropped.block, true);
@@ -117,7 +119,7 @@ impl Fences {
 
     /// Adds the blocks of closed receivers that the coming fence covers too.
     fn adopt_deferred(&mut self, fence_stream: Option<Stream>) {
-        let is_on_gpu = |it: &Dropped| {
+        let is_on_gpu = |it: &PendingRelease| {
             it.block
                 .owner()
                 .accelerator()
@@ -193,15 +195,15 @@ impl Drop for Fences {
         if !self.origin.is_here() {
             return self.forget();
         }
-        self.shared.gate.close();
-        self.shared.gate.take_unfenced(&mut self.unfenced);
+        self.shared.release_queue.close();
+        self.shared.release_queue.take_unfenced(&mut self.unfenced);
         for Uploading { event, hold } in self.uploading.drain(..) {
             let accelerator = hold.block().owner().accelerator();
             if event.wait().is_err() && !accelerator.is_none_or(|it| it.drain()) {
                 forget(hold);
             }
         }
-        let cleanup = *lock(&self.shared.gate.cleanup);
+        let cleanup = *lock(&self.shared.release_queue.cleanup);
         let spares_device =
             cleanup.defer && cleanup.fence_stream.is_none() && !cleanup.caller_fences;
         if spares_device || self.issue(cleanup).is_err() {
@@ -213,7 +215,7 @@ impl Drop for Fences {
                 // These fences cover the whole device, whose other work may never end.
                 blocks
                     .into_iter()
-                    .for_each(|it| cleanup.release(Dropped::unnamed(it)));
+                    .for_each(|it| cleanup.release(PendingRelease::unnamed(it)));
             } else if fences.iter().any(|fence| fence.wait().is_err()) {
                 blocks.into_iter().for_each(release_when_idle);
             }

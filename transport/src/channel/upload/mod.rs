@@ -112,7 +112,7 @@ impl Devices {
         let opened = (self.shared).gpu(|gpu| gpu.device() == *device, || Gpu::open(device));
         let gpu = opened.map_err(|error| self.blame_forced(error))?;
         gpu.plan(self.forced)?;
-        gpu.set_frees_in_background(lock(&self.shared.gate.cleanup).caller_fences);
+        gpu.set_frees_in_background(lock(&self.shared.release_queue.cleanup).caller_fences);
         Ok(gpu)
     }
 
@@ -208,7 +208,7 @@ impl Devices {
             self.uploaders[known].route = route;
             return Ok(known);
         }
-        gpu.set_frees_in_background(lock(&self.shared.gate.cleanup).caller_fences);
+        gpu.set_frees_in_background(lock(&self.shared.release_queue.cleanup).caller_fences);
         self.uploaders
             .push(Uploader::new(gpu, route, &self.shared)?);
         Ok(self.uploaders.len() - 1)
@@ -219,7 +219,7 @@ impl Devices {
     }
 
     pub(super) fn configure(&mut self, change: impl FnOnce(&mut Cleanup)) {
-        change(&mut lock(&self.shared.gate.cleanup));
+        change(&mut lock(&self.shared.release_queue.cleanup));
     }
 
     pub(super) fn is_ipc_forced(&self) -> bool {
@@ -252,7 +252,7 @@ impl Devices {
 
     #[inline]
     pub(super) fn advance_fences(&mut self) -> Result<()> {
-        if !self.fences.is_empty() || self.shared.gate.needs_fence() {
+        if !self.fences.is_empty() || self.shared.release_queue.needs_fence() {
             self.fences.advance()?;
         }
         Ok(())
