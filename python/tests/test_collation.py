@@ -136,9 +136,11 @@ both_ways = pytest.mark.parametrize("collate_fn", [None, own_collate])
 
 @both_ways
 @generated(3)
+# torch 2.4's own collation of NumPy's booleans warns.
+@pytest.mark.filterwarnings("ignore:In future, it will be an error:DeprecationWarning")
 def test_generated_samples_collate_as_in_torch(collate_fn, rng):
     values, makers = np.random.default_rng(0), [any_maker(rng) for _ in range(300)]
-    cases = [[make(values) for _ in range(rng.randint(1, 4))] for make in makers]
+    cases = [[make(values) for _ in range(rng.choice([1, 2, 3, 9]))] for make in makers]
     assert_collated_like_torch(cases, collate_fn)
 
 
@@ -165,7 +167,8 @@ def test_irregular_samples_give_torchs_result_without_workers(collate_fn):
         [range(2), range(2)], [bytearray(b"ab")] * 2,
         [{"\ud800": 1}] * 2, [np.array([None])] * 2, [np.ma.masked_array([1, 2])] * 2,
     ]  # fmt: skip
-    assert_collated_like_torch(cases, collate_fn)
+    # An older torch stacks a long column in another way than a short one.
+    assert_collated_like_torch(cases + [case * 8 for case in cases], collate_fn)
 
 
 def test_a_very_deep_sample_is_left_to_torch():
@@ -188,8 +191,8 @@ def test_plain_samples_never_reach_torchs_collation():
         torch.stack = torch.tensor = torch.as_tensor = None
 
     sample = {"t": torch.ones(2), "rest": (np.ones(2), np.int16(1), 1, 1.0, True, "a", [b"b"])}
-    (batch,) = DataLoader([sample] * 3, 3, num_workers=1, worker_init_fn=forbid)
-    assert_same(batch, default_collate([sample] * 3))
+    batches = DataLoader([sample] * 12, 9, num_workers=1, worker_init_fn=forbid)
+    assert_same(list(batches), [default_collate([sample] * size) for size in (9, 3)])
 
 
 @both_ways
@@ -309,10 +312,10 @@ def test_torchs_own_memory_is_read_only_on_tested_versions(version):
 
 def load_without_the_exchange_api():
     torch.Tensor.__dlpack_c_exchange_api__ = None
-    samples = [{"x": torch.arange(6.0).view(2, 3).T + it, "y": it} for it in range(4)]
+    samples = [{"x": torch.arange(6.0).view(2, 3).T + it, "y": it} for it in range(10)]
     for collate_fn in (None, own_collate):
-        (batch,) = DataLoader(samples, 4, num_workers=1, collate_fn=collate_fn)
-        assert_same(batch, default_collate(samples))
+        batches = DataLoader(samples, 8, num_workers=1, collate_fn=collate_fn)
+        assert_same(list(batches), [default_collate(samples[:8]), default_collate(samples[8:])])
 
 
 def test_a_torch_without_the_exchange_api_works_through_capsules():

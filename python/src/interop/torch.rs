@@ -13,10 +13,11 @@ use pinlane::{
     },
 };
 use pyo3::{
+    exceptions::PyRuntimeError,
     ffi, intern,
     prelude::*,
     sync::PyOnceLock,
-    types::{IntoPyDict, PyCapsule},
+    types::{IntoPyDict, PyCapsule, PyTuple},
 };
 
 use super::{
@@ -62,6 +63,7 @@ pub struct Torch {
     /// `to_dlpack`, which unlike `Tensor.__dlpack__` runs no Python code.
     to_capsule: Py<PyAny>,
     from_capsule: Py<PyAny>,
+    stack: Py<PyAny>,
     /// The dtypes that this torch can exchange through DLPack.
     dtypes: Vec<DType>,
 }
@@ -89,6 +91,11 @@ impl Torch {
                 dtypes: DType::ALL.iter().copied().filter(is_known).collect(),
                 to_capsule: to_capsule.unbind(),
                 from_capsule: from_capsule.unbind(),
+                stack: module
+                    .getattr("_C")?
+                    .getattr("_VariableFunctions")?
+                    .getattr("stack")?
+                    .unbind(),
                 offsets: PyOnceLock::new(),
                 untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
                 exchange: Exchange::of(&tensor_type),
@@ -153,6 +160,32 @@ impl Torch {
             }
         }
         Ok(false)
+    }
+
+    /// Whether torch has DLPack's exchange API. Without it, [`read`](Self::read) takes over a
+    /// microsecond.
+    pub fn describes_quickly(&self) -> bool {
+        self.exchange.is_some_and(|it| it.describe.is_some())
+    }
+
+    /// Has torch stack `samples` into `out`. Returns `false` if torch refuses, or would cast one.
+    pub fn stack_into<'py>(
+        &self,
+        samples: &[Bound<'py, PyAny>],
+        out: Bound<'py, PyAny>,
+    ) -> PyResult<bool> {
+        let py = out.py();
+        let dtype = out.getattr(intern!(py, "dtype"))?;
+        for sample in samples {
+            if !sample.getattr(intern!(py, "dtype"))?.is(&dtype) {
+                return Ok(false);
+            }
+        }
+        let options = [(intern!(py, "out"), out)].into_py_dict(py)?;
+        match (self.stack.bind(py)).call((PyTuple::new(py, samples)?,), Some(&options)) {
+            Err(error) if error.is_instance_of::<PyRuntimeError>(py) => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     /// Lends a tensor's memory to `visit`, which must not let Python code run.

@@ -3,6 +3,8 @@
 //! Whatever torch would promote, refuse or treat specially is declined with `None`, and is then
 //! left to torch.
 
+use std::{ops::Range, sync::Arc};
+
 use pinlane::{DType, Element, Layout, Map, TensorMut, Value, limits::MAX_DEPTH};
 use pyo3::{
     prelude::*,
@@ -15,10 +17,16 @@ use crate::{
     error::Result,
     interop::{Array, Torch, buffer},
     outlet::{Outlet, Sends},
+    reservation::lend_to_torch,
     tree::{self, ArrayType, Sequence, Texts},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
+
+/// On a torch without DLPack's exchange API, this many samples of this size are stacked by torch
+/// itself, since describing each one would take several times as long as copying it.
+const MANY_SAMPLES: usize = 8;
+const SMALL_SAMPLE_BYTES: Range<usize> = 1..64 << 10;
 
 /// Gives up on the native path.
 macro_rules! or_decline {
@@ -212,16 +220,34 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         }
     }
 
+    fn stack_through_torch(
+        &self,
+        column: &[Object<'py>],
+        layout: Layout,
+    ) -> Result<Option<TensorMut>> {
+        let block = Arc::new(self.reserve(layout)?);
+        let out = lend_to_torch(self.outlet.py, Arc::clone(&block))?;
+        let is_stacked = self.torch.stack_into(column, out)?;
+        Ok(Arc::into_inner(block).filter(|_| is_stacked))
+    }
+
     fn arrays(&self, column: &[Object<'py>], is_torch: bool) -> Result<Option<TensorMut>> {
         let row = or_decline!(self.read(&column[0], is_torch, |it| Some(it.layout().clone())));
         let dtype: DType = row.dtype();
-        if is_torch && self.torch.any_has_flags(self.outlet.py, column, dtype)? {
-            return Ok(None);
-        }
         let shape = [column.len()]
             .into_iter()
             .chain(row.shape().iter().copied());
         let layout = or_decline!(Layout::new(dtype, shape.collect::<SmallVec<[_; 8]>>()).ok());
+        if is_torch
+            && !self.torch.describes_quickly()
+            && column.len() >= MANY_SAMPLES
+            && SMALL_SAMPLE_BYTES.contains(&row.byte_len())
+        {
+            return self.stack_through_torch(column, layout);
+        }
+        if is_torch && self.torch.any_has_flags(self.outlet.py, column, dtype)? {
+            return Ok(None);
+        }
         let mut stacked = self.reserve(layout)?;
         for (index, sample) in column.iter().enumerate() {
             let offset = index * row.byte_len();
