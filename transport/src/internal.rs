@@ -57,6 +57,25 @@ pub fn ticket(batch: &crate::Batch) -> u64 {
     batch.ticket()
 }
 
+// Broadcasts and the queue.
+
+pub use crate::broadcast::{Putter, Queue, queue_getter};
+
+/// The same tensor with another hint in its layout.
+pub fn with_hint(tensor: crate::Tensor, hint: u8) -> crate::Tensor {
+    tensor.with_hint(hint)
+}
+
+/// Where a publisher's tensors are reserved. Send nothing on it.
+pub fn publisher_memory(publisher: &mut crate::Publisher) -> &mut crate::Sender {
+    publisher.memory()
+}
+
+/// Where a replier's tensors are reserved. Send nothing on it.
+pub fn replier_memory(replier: &mut crate::Replier) -> &mut crate::Sender {
+    replier.memory()
+}
+
 // The store.
 
 pub use crate::store::{Audit, ListBuilder, SharedList};

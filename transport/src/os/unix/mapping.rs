@@ -3,7 +3,7 @@
 use super::page::{huge_page_for, page_size};
 use super::{Handle, Origin, failure, fork};
 use crate::error::{Result, bail};
-use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use nix::sys::mman::{MapFlags, ProtFlags, mmap, mmap_anonymous, mprotect, munmap};
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -83,6 +83,15 @@ impl Mapping {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Allows or forbids writes through this mapping.
+    pub(crate) fn set_writable(&self, on: bool) -> Result<()> {
+        let mut access = ProtFlags::PROT_READ;
+        access.set(ProtFlags::PROT_WRITE, on);
+        // SAFETY: the range is this mapping, and it stays readable.
+        unsafe { mprotect(self.start.cast(), self.len, access) }
+            .map_err(|errno| failure("protect a mapping", errno))
     }
 
     /// Fills the page tables of a reserved range in one call, which is cheaper than a fault a page.

@@ -132,6 +132,10 @@ impl Segment {
         })
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
     pub(crate) fn handle(&self) -> &Handle {
         &self.handle
     }

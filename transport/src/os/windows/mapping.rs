@@ -6,7 +6,8 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use windows_sys::Win32::System::Memory::{
     FILE_MAP_WRITE, MEM_COMMIT, MEM_RESET, MEMORY_BASIC_INFORMATION, MEMORY_MAPPED_VIEW_ADDRESS,
-    MapViewOfFile, PAGE_READWRITE, UnmapViewOfFile, VirtualAlloc, VirtualQuery, VirtualUnlock,
+    MapViewOfFile, PAGE_READONLY, PAGE_READWRITE, UnmapViewOfFile, VirtualAlloc, VirtualProtect,
+    VirtualQuery, VirtualUnlock,
 };
 use windows_sys::Win32::System::SystemInformation::{GlobalMemoryStatusEx, MEMORYSTATUSEX};
 
@@ -79,6 +80,14 @@ impl Mapping {
     #[inline]
     pub(crate) fn len(&self) -> usize {
         self.len
+    }
+
+    /// Allows or forbids writes through this view.
+    pub(crate) fn set_writable(&self, on: bool) -> Result<()> {
+        let (access, mut former) = (if on { PAGE_READWRITE } else { PAGE_READONLY }, 0);
+        // SAFETY: the range is this view, and it stays readable.
+        check(unsafe { VirtualProtect(self.start.cast(), self.len, access, &mut former) })
+            .map_err(|code| failure("protect a mapping", code))
     }
 
     /// Fills the page tables of a range. Only a touch of each page does that here.

@@ -1,0 +1,220 @@
+//! The side that has the memory, and offers its batches to readers.
+
+mod packing;
+mod reader;
+mod service;
+
+pub use packing::{OwnPool, Packed, Packer};
+pub use reader::Reader;
+pub use service::{Readers, Service};
+
+use super::PublisherOptions;
+use super::lane::{Role, reason};
+use crate::arena::{Tensor, TensorMut};
+use crate::batch::{Layout, Value};
+use crate::channel::wait::{Sleeper, Waiter, keep_trying};
+use crate::channel::{BatchMut, Outlet, Sender, Wait};
+use crate::error::{ErrorKind, Result, bail};
+use crate::os::{self, Bell, BellSet, Exposed, Woken};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Who gets a batch.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    All,
+    /// The reader of this lane's replies.
+    Lane(u64),
+}
+
+impl Audience {
+    fn includes(self, reader: &Reader) -> bool {
+        match self {
+            Self::All => true,
+            Self::Lane(lane) => reader.role == Role::Replies(lane),
+        }
+    }
+}
+
+/// An owner that is its own sender: what a publisher and a replier have in common.
+pub struct Owner {
+    /// First, so that it has dropped what it can before the pool closes.
+    service: Service,
+    pub pool: OwnPool,
+    packer: Packer,
+    bell: Arc<Bell>,
+    descriptor: BellSet,
+    /// Whether user code has the descriptor.
+    is_polled: AtomicBool,
+    in_flight: usize,
+    keeps_latest: bool,
+    /// Who gets the [`BatchMut`] that is being written.
+    audience: Audience,
+}
+
+impl Owner {
+    pub fn bind(name: &str, options: &PublisherOptions, admits: fn(Role) -> bool) -> Result<Self> {
+        if options.in_flight == 0 {
+            bail!(InvalidInput, "in_flight is 0, and must be at least 1");
+        }
+        let mut pool = OwnPool::new(&options.pool, &options.sender)?;
+        // One waiter serves the waits for memory and for readers, so one interrupter ends both.
+        let (bell, descriptor) = (pool.sender.waiter().bell().clone(), BellSet::new()?);
+        descriptor.add(&bell)?;
+        Ok(Self {
+            service: Service::start(name, admits, bell.clone())?,
+            pool,
+            packer: Packer::default(),
+            bell,
+            descriptor,
+            is_polled: false.into(),
+            in_flight: options.in_flight,
+            keeps_latest: options.keeps_latest && admits(Role::Latest),
+            audience: Audience::All,
+        })
+    }
+
+    pub fn readers(&self) -> usize {
+        (self.service.readers()).map_or(0, |mut readers| readers.present().count())
+    }
+
+    /// Repeats `is_ready` whenever a reader has come, gone or taken a batch. False if time ran out.
+    pub fn wait_until(
+        &mut self,
+        wait: Wait,
+        is_ready: impl Fn(&mut Readers) -> Result<bool>,
+    ) -> Result<bool> {
+        let attempt = |owner: &mut Self| {
+            let mut readers = owner.service.readers()?;
+            let is_ready = is_ready(&mut readers)?;
+            if is_ready {
+                readers.collect_releases();
+            }
+            Ok(is_ready.then_some(()))
+        };
+        if attempt(self)?.is_some() || keep_trying(self, wait, attempt)?.is_some() {
+            return Ok(true);
+        }
+        if self.is_polled.load(Relaxed) {
+            self.bell.clear();
+            self.set_asleep(true);
+        }
+        Ok(attempt(self)?.is_some())
+    }
+
+    pub fn wait_for_room(&mut self, audience: Audience, wait: Wait) -> Result<()> {
+        let limit = self.in_flight;
+        let has_room = self.wait_until(wait, |readers| {
+            let mut included = readers
+                .present()
+                .filter(|it| audience.includes(it))
+                .peekable();
+            if let (Audience::Lane(lane), None) = (audience, included.peek()) {
+                bail!(
+                    NotFound,
+                    "the sender on lane {lane} takes no replies, or is gone"
+                );
+            }
+            Ok(included.all(|reader| reader.has_room(limit)))
+        })?;
+        if !has_room {
+            bail!(
+                Timeout,
+                "a subscriber took none of its batches in flight in time (the limit is {limit})"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn batch(&mut self, audience: Audience, wait: Wait) -> Result<BatchMut<'_>> {
+        self.wait_for_room(audience, wait)?;
+        self.audience = audience;
+        Ok(BatchMut::through(self, wait))
+    }
+
+    pub fn reserve(&mut self, layout: Layout, wait: Wait) -> Result<TensorMut> {
+        self.service.readers()?.collect_releases();
+        self.pool.sender.reserve(layout, wait)
+    }
+
+    pub fn send(&mut self, to: Audience, value: &mut Value<TensorMut>, wait: Wait) -> Result<()> {
+        self.wait_for_room(to, wait)?;
+        let frozen = self.pool.freeze(value, wait)?;
+        // The caller no longer has the value, so an interrupt is kept for the next wait.
+        let mut was_interrupted = false;
+        loop {
+            match self.offer(to, &frozen, true, Wait::Forever) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => was_interrupted = true,
+                outcome => {
+                    if was_interrupted {
+                        self.pool.sender.interrupter().interrupt();
+                    }
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    pub fn forward(&mut self, to: Audience, value: &Value<Tensor>, wait: Wait) -> Result<()> {
+        self.wait_for_room(to, wait)?;
+        self.offer(to, value, false, wait)
+    }
+
+    /// `is_unseen` says that the caller keeps no view of the value.
+    fn offer(
+        &mut self,
+        audience: Audience,
+        value: &Value<Tensor>,
+        is_unseen: bool,
+        wait: Wait,
+    ) -> Result<()> {
+        let pool = &mut self.pool;
+        let batch = Arc::new((self.packer).pack(value, &mut |it| it.copy_into(pool, wait))?);
+        let mut readers = self.service.readers()?;
+        // A reader may come or go at any time, so the count and the offers must use one list.
+        let included = readers.present().filter(|reader| audience.includes(reader));
+        let included = smallvec::SmallVec::<[&mut Reader; 8]>::from_iter(included);
+        let is_writable = is_unseen && !self.keeps_latest && included.len() == 1;
+        for reader in included {
+            reader.offer(batch.clone(), is_writable);
+        }
+        readers.newest = self.keeps_latest.then_some(batch);
+        self.service.note_offers(&mut readers);
+        Ok(())
+    }
+
+    pub fn pollable(&self) -> Exposed<'_> {
+        // A call may have given up already. Repeating it raises the readers' flags.
+        if !self.is_polled.swap(true, Relaxed) {
+            self.bell.ring();
+        }
+        self.descriptor.expose()
+    }
+}
+
+impl Outlet for Owner {
+    fn memory(&mut self) -> &mut Sender {
+        &mut self.pool.sender
+    }
+
+    fn deliver(&mut self, value: &mut Value<TensorMut>, wait: Wait) -> Result<()> {
+        self.send(self.audience, value, wait)
+    }
+}
+
+impl Sleeper for Owner {
+    fn waiter(&mut self) -> &mut Waiter {
+        self.pool.sender.waiter()
+    }
+
+    fn set_asleep(&mut self, asleep: bool) {
+        if let Ok(mut readers) = self.service.readers() {
+            readers.wake_owner_for(if asleep { reason::TAKEN } else { 0 });
+        }
+    }
+
+    fn sleep(&mut self, timeout: Option<Duration>) -> Result<Woken> {
+        os::wait_any(&[self.bell.source()], timeout, |_| self.bell.clear())
+    }
+}
