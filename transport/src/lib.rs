@@ -23,11 +23,13 @@
 //! ```
 //!
 //! [`ReceiverOptions`] sets limits, pinning and the device. [`probe`] tells what the machine can do.
+//! A [`Publisher`] writes a batch once for many [`Subscriber`]s, and a [`Replier`] answers senders.
 //! [`Arena`] is named shared memory without a channel. The crate `pinlane-loader` builds a data
 //! loader on all this.
 
 mod arena;
 mod batch;
+mod broadcast;
 mod channel;
 mod device;
 pub mod dlpack;
@@ -53,6 +55,7 @@ pub use batch::{
     Bool, Complex, DType, Element, F8E3M4, F8E4M3, F8E4M3B11Fnuz, F8E4M3Fn, F8E4M3Fnuz, F8E5M2,
     F8E5M2Fnuz, F8E8M0Fnu, Layout, Leaf, Map, MapIntoIter, Ragged, RaggedKind, Value, limits,
 };
+pub use broadcast::{Publisher, PublisherOptions, Replier, Subscriber, SubscriberOptions};
 pub use channel::{
     Backing, Batch, BatchMut, Event, Interrupter, LaneId, LaneInfo, Receiver, ReceiverOptions,
     Sender, SenderOptions, Stats, Wait, unique_name,

@@ -71,6 +71,32 @@ steps! {
         /// Closed its lanes, and not its pool.
         Closing,
     ]
+    OWNER: [
+        /// Made a reader's lane, and not welcomed the reader.
+        ReaderMade,
+        /// Passed an arena to a reader, and not counted it.
+        ArenaPassed,
+        /// Taken holds for a reader, and not offered the batch.
+        Offering,
+        /// Offered a batch, and not woken the reader.
+        Offered,
+        /// Read a reader's release, and not dropped the hold.
+        HoldDropping,
+        /// Told its readers of its end, and freed its name.
+        OwnerClosing,
+    ]
+    READER: [
+        /// Asked a queue for an item, and not woken it.
+        ItemAsked,
+        /// Copied an offer, and not taken it.
+        OfferRead,
+        /// Taken an offer, and not woken the owner.
+        OfferTaken,
+        /// Posted a release, and not woken the owner.
+        Released,
+        /// Said that it takes no more, and not woken the owner.
+        Left,
+    ]
     STORE: [
         /// Created a store's segment, and not attached it.
         #[allow(dead_code, reason = "only Linux has this step")]

@@ -34,6 +34,11 @@ pub(crate) trait BlockOwner: Send + Sync {
         false
     }
 
+    /// Whether other readers may see the same pages.
+    fn is_read_only(&self) -> bool {
+        false
+    }
+
     /// The shared memory in which a block's [`Span`] lies, while it can be passed to a peer.
     fn segment(&self) -> Option<Arc<Segment>> {
         None

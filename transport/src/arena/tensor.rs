@@ -73,6 +73,11 @@ impl Tensor {
         &self.layout
     }
 
+    pub(crate) fn with_hint(mut self, hint: u8) -> Self {
+        self.layout = self.layout.with_hint(hint);
+        self
+    }
+
     /// The type of the elements.
     #[inline]
     pub fn dtype(&self) -> DType {
@@ -102,6 +107,25 @@ impl Tensor {
                 let owner = hold.block().owner();
                 owner.accelerator().is_some() && !owner.is_on_device()
             }
+        }
+    }
+
+    /// Whether other processes may be reading the same memory, as with a published batch or a stored
+    /// value. Nothing may write to such a tensor.
+    pub fn is_read_only(&self) -> bool {
+        match &self.storage {
+            Storage::Held { hold, .. } | Storage::Mapped { hold, .. } => {
+                hold.block().owner().is_read_only()
+            }
+            Storage::Empty { .. } => false,
+        }
+    }
+
+    /// The block of a host tensor, and where in it the tensor starts.
+    pub(crate) fn host_block(&self) -> Option<(&Arc<Hold>, usize)> {
+        match &self.storage {
+            Storage::Held { hold, offset } if self.gpu().is_none() => Some((hold, *offset)),
+            _ => None,
         }
     }
 
@@ -140,18 +164,28 @@ impl Tensor {
             let (layout, len) = (&self.layout, into.len());
             return Err(error!(InvalidInput, "{layout:?} has not {len} bytes"));
         }
-        let (address, stream) = (self.as_ptr().addr() as u64, Stream::default());
-        self.prepare_for(stream)?;
         match self.gpu() {
             _ if into.is_empty() => Ok(()),
             None => self.gather(self.as_bytes()?, into),
-            Some((gpu, _)) if self.layout.is_contiguous() => gpu.download(into, address, stream),
-            Some((gpu, _)) => {
+            Some(_) if self.layout.is_contiguous() => self.copy_raw(into),
+            Some(_) => {
                 let mut downloaded = zeroed(into.len())?;
-                gpu.download(&mut downloaded, address, stream)?;
+                self.copy_raw(&mut downloaded)?;
                 self.gather(&downloaded, into)
             }
         }
+    }
+
+    /// Copies the bytes as they lie in memory, into a slice of the same size.
+    pub(crate) fn copy_raw(&self, into: &mut [u8]) -> Result<()> {
+        let (address, stream) = (self.as_ptr().addr() as u64, Stream::default());
+        self.prepare_for(stream)?;
+        match self.gpu() {
+            _ if into.is_empty() => {}
+            None => super::copy_bytes(into, self.as_bytes()?, self.layout.byte_len()),
+            Some((gpu, _)) => gpu.download(into, address, stream)?,
+        }
+        Ok(())
     }
 
     fn gather(&self, bytes: &[u8], into: &mut [u8]) -> Result<()> {
@@ -161,7 +195,8 @@ impl Tensor {
     }
 
     /// The address of the first element, on the host or on [`device`](Self::device); null if there
-    /// is none. Writing through it is allowed, and shows in every clone.
+    /// is none. Unless the tensor [is read-only](Self::is_read_only), writing through it is allowed,
+    /// and shows in every clone.
     #[inline]
     pub fn as_ptr(&self) -> *mut u8 {
         match &self.storage {

@@ -8,7 +8,8 @@
 //! ```
 
 mod batch;
-mod lane;
+mod handshake;
+pub(crate) mod lane;
 mod options;
 #[cfg(pinlane_faults)]
 pub(crate) mod parsers;
@@ -18,8 +19,8 @@ mod sender;
 mod service;
 mod spin;
 mod stats;
-mod upload;
-mod wait;
+pub(crate) mod upload;
+pub(crate) mod wait;
 
 pub use batch::{Batch, Event, LaneId, LaneInfo};
 pub use options::{Backing, ReceiverOptions};
@@ -27,3 +28,7 @@ pub use receiver::{Receiver, unique_name};
 pub use sender::{BatchMut, ReceiverWatch, Sender, SenderOptions};
 pub use stats::Stats;
 pub use wait::{Interrupter, Wait};
+
+pub(crate) use handshake::Handshake;
+pub(crate) use pool::Shared;
+pub(crate) use sender::Outlet;

@@ -87,6 +87,7 @@ pub fn sample_handshake() -> [Vec<u8>; 3] {
         label: "label".into(),
     };
     let welcome: Welcome = Ok(Terms {
+        lane: 1,
         in_flight: 4,
         ipc_forced: false,
         is_same_process: false,

@@ -216,6 +216,7 @@ impl Service {
             self.shared.bells.add(&lane.bell)?;
             let handles = [page.handle(), lane.bell.handle()];
             let terms = Terms {
+                lane: lane.id,
                 is_same_process: lane.is_same_process,
                 ..self.terms
             };

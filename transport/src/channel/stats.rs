@@ -40,7 +40,7 @@ impl Stats {
     }
 
     #[inline]
-    pub(super) fn count(&mut self, batch: &Batch) {
+    pub(crate) fn count(&mut self, batch: &Batch) {
         self.batches += 1;
         self.bytes = self.bytes.wrapping_add(batch.byte_len as u64);
         self.downloaded += u64::from(batch.downloaded);

@@ -75,14 +75,14 @@ const SIGNAL_CAN_WAIT: Duration = Duration::from_millis(250);
 
 /// What one end of a channel remembers between its waits.
 #[derive(Debug)]
-pub(super) struct Waiter {
+pub(crate) struct Waiter {
     interrupter: Interrupter,
     interrupt_on_signal: bool,
     spin: Spin,
 }
 
 impl Waiter {
-    pub(super) fn new(interrupt_on_signal: bool, fixed_spin: Option<Duration>) -> Result<Self> {
+    pub(crate) fn new(interrupt_on_signal: bool, fixed_spin: Option<Duration>) -> Result<Self> {
         Ok(Self {
             interrupter: Interrupter {
                 raised: Arc::default(),
@@ -93,17 +93,17 @@ impl Waiter {
         })
     }
 
-    pub(super) fn interrupter(&self) -> Interrupter {
+    pub(crate) fn interrupter(&self) -> Interrupter {
         self.interrupter.clone()
     }
 
     /// Every sleep must listen to this.
-    pub(super) fn bell(&self) -> &Arc<Bell> {
+    pub(crate) fn bell(&self) -> &Arc<Bell> {
         &self.interrupter.bell
     }
 
     /// How long the wait that has just ended took.
-    pub(super) fn waited(&self) -> Duration {
+    pub(crate) fn waited(&self) -> Duration {
         self.spin.last_wait
     }
 
@@ -113,7 +113,7 @@ impl Waiter {
         remaining > TIME_SLICE && (!self.interrupt_on_signal || remaining < SIGNAL_CAN_WAIT)
     }
 
-    pub(super) fn check_interrupt(&self, woken: Woken) -> Result<()> {
+    pub(crate) fn check_interrupt(&self, woken: Woken) -> Result<()> {
         if self.interrupter.raised.swap(false, SeqCst) {
             bail!(Interrupted, "the wait was interrupted");
         }
@@ -125,7 +125,7 @@ impl Waiter {
 }
 
 /// One end of a channel, as far as waiting goes.
-pub(super) trait Sleeper {
+pub(crate) trait Sleeper {
     fn waiter(&mut self) -> &mut Waiter;
     fn spins(&self) -> bool {
         true
@@ -136,7 +136,7 @@ pub(super) trait Sleeper {
 }
 
 /// Repeats `attempt`, which has just failed, until it yields. None means that the time ran out.
-pub(super) fn keep_trying<S: Sleeper, T>(
+pub(crate) fn keep_trying<S: Sleeper, T>(
     sleeper: &mut S,
     wait: Wait,
     mut attempt: impl FnMut(&mut S) -> Result<Option<T>>,
@@ -205,7 +205,7 @@ fn sleep_until_done<S: Sleeper, T>(
 }
 
 /// The shorter of two timeouts, where none means no end.
-pub(super) fn sooner(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
+pub(crate) fn sooner(a: Option<Duration>, b: Option<Duration>) -> Option<Duration> {
     a.into_iter().chain(b).min()
 }
 

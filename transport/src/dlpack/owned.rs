@@ -181,8 +181,9 @@ impl<M: Managed> From<Tensor> for Owned<M> {
     #[inline]
     fn from(tensor: Tensor) -> Self {
         let (data, layout, device) = (tensor.as_ptr(), tensor.layout().clone(), tensor.device());
+        let flags = DLManagedTensorVersioned::READ_ONLY * u64::from(tensor.is_read_only());
         // SAFETY: a tensor's memory lives as long as the tensor.
-        unsafe { Self::export(data, &layout, &device, 0, tensor) }
+        unsafe { Self::export(data, &layout, &device, flags, tensor) }
     }
 }
 

@@ -248,6 +248,10 @@ fn available_memory(held: usize) -> (usize, &'static str) {
 
 impl BlockOwner for Space {
     fn release(&self, _: Span) {}
+
+    fn is_read_only(&self) -> bool {
+        true
+    }
 }
 
 impl Drop for Space {

@@ -1,6 +1,7 @@
 //! Channels and arenas, used from real processes.
 
 mod arenas;
+mod broadcast;
 #[cfg(target_os = "linux")]
 mod constrained;
 mod event_loops;
@@ -12,6 +13,7 @@ mod lanes;
 mod leftovers;
 mod limits;
 mod pool;
+mod queue;
 mod store;
 mod values;
 mod waiting;

@@ -2,15 +2,16 @@
 
 mod loan_word;
 mod page;
-pub(super) mod protocol;
+pub(crate) mod protocol;
 mod ring;
 mod sleep;
 
 /// The one place where the lock-free code gets its atomics, so that a model checker can swap them.
 use std::sync::atomic;
 
-pub(super) use page::{SLOTS, SharedPage};
-pub(super) use ring::{Consumer, Producer};
+pub(crate) use page::{AnyBytes, Apart, Flag, SLOTS, SharedPage};
+pub(crate) use ring::{Consumer, Producer, Ring};
+pub(crate) use sleep::SleepFlag;
 
 /// Why a sender sleeps. The receiver wakes it only for that.
 pub(super) mod reason {

@@ -5,6 +5,7 @@ use super::ring::Ring;
 use super::sleep::SleepFlag;
 use crate::error::Result;
 use crate::os::{Handle, Mapping, Segment};
+use std::marker::PhantomData;
 use std::mem::offset_of;
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
@@ -112,34 +113,43 @@ impl Page {
     }
 }
 
-/// A mapped [`Page`].
-#[derive(Debug)]
-pub struct SharedPage(Mapping);
+/// The layout of a shared page.
+///
+/// # Safety
+/// Any bytes must be a valid value, even while another process changes them.
+pub unsafe trait AnyBytes {}
 
-impl SharedPage {
+// SAFETY: the page consists of integer atomics.
+unsafe impl AnyBytes for Page {}
+
+/// A mapped page.
+#[derive(Debug)]
+pub struct SharedPage<T = Page>(Mapping, PhantomData<T>);
+
+impl<T: AnyBytes> SharedPage<T> {
     pub fn create() -> Result<(Self, Segment)> {
-        let segment = Segment::create_anonymous(size_of::<Page>())?;
+        let segment = Segment::create_anonymous(size_of::<T>())?;
         segment.reserve()?;
         Ok((Self::map(&segment)?, segment))
     }
 
     pub fn open(handle: Handle) -> Result<Self> {
-        Self::map(&Segment::from_handle(handle, size_of::<Page>())?)
+        Self::map(&Segment::from_handle(handle, size_of::<T>())?)
     }
 
     fn map(segment: &Segment) -> Result<Self> {
         let mapping = segment.map()?;
         mapping.prefault(0..mapping.len());
-        Ok(Self(mapping))
+        Ok(Self(mapping, PhantomData))
     }
 }
 
-impl Deref for SharedPage {
-    type Target = Page;
+impl<T: AnyBytes> Deref for SharedPage<T> {
+    type Target = T;
 
     #[inline]
-    fn deref(&self) -> &Page {
-        // SAFETY: the mapping is page-aligned and as long as a `Page`, which is valid for any bytes.
+    fn deref(&self) -> &T {
+        // SAFETY: the mapping is page-aligned and as long as a `T`, which is valid for any bytes.
         unsafe { &*self.0.as_ptr().cast() }
     }
 }

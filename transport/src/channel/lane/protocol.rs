@@ -81,6 +81,8 @@ pub type Welcome = std::result::Result<Terms, Failure>;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Terms {
+    /// The number by which the receiver knows the lane.
+    pub lane: u64,
     pub in_flight: u64,
     /// Device tensors must not fall back to host transfer.
     pub ipc_forced: bool,

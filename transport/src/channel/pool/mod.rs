@@ -22,7 +22,7 @@ pub(super) use arena::PooledArena;
 pub(super) use exported::find_in_process;
 pub(super) use lane::{Lane, SlotCache};
 pub(super) use policy::snapshot::Awaited;
-pub(super) use shared::{IpcPolicy, Shared};
+pub(crate) use shared::{IpcPolicy, Shared};
 
 use super::ReceiverOptions;
 use super::lane::protocol::{Notice, Request};

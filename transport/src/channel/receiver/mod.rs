@@ -70,6 +70,7 @@ impl ReceiverOptions {
             tracing::warn!(%error, "stale names cannot be swept");
         }
         let terms = Terms {
+            lane: 0,
             in_flight: self.in_flight as u64,
             ipc_forced: devices.is_ipc_forced(),
             is_same_process: false,

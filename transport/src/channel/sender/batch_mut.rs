@@ -1,10 +1,10 @@
 //! A batch while it is being written.
 
 use super::Sender;
-use super::connection::ANSWER_TIME;
 use crate::arena::{Heap, Made, Strided, TensorMut};
 use crate::batch::{Element, Layout, Map, Value};
 use crate::channel::Batch;
+use crate::channel::handshake::ANSWER_TIME;
 use crate::channel::wait::Wait;
 use crate::device::{Device, Stream};
 use crate::error::{Result, bail, error};
@@ -26,13 +26,24 @@ pub struct BatchMut<'a> {
 /// Where a batch's tensors come from.
 enum Destination<'a> {
     Lane(&'a mut Sender),
+    Outlet(&'a mut (dyn Outlet + Send + Sync)),
     Private(&'a mut Heap),
+}
+
+/// Something that writes batches in a sender's memory, and delivers them in a way of its own.
+pub(crate) trait Outlet {
+    fn memory(&mut self) -> &mut Sender;
+    fn deliver(&mut self, value: &mut Value<TensorMut>, wait: Wait) -> Result<()>;
 }
 
 impl<'a> BatchMut<'a> {
     #[inline]
     pub(super) fn new(sender: &'a mut Sender, wait: Option<Wait>) -> Self {
         Self::over(Destination::Lane(sender), wait)
+    }
+
+    pub(crate) fn through(outlet: &'a mut (dyn Outlet + Send + Sync), wait: Wait) -> Self {
+        Self::over(Destination::Outlet(outlet), Some(wait))
     }
 
     #[inline]
@@ -99,6 +110,7 @@ impl<'a> BatchMut<'a> {
     pub fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
         let heap = match &mut self.destination {
             Destination::Lane(sender) => return sender.reserve(layout, or_moment(self.wait)),
+            Destination::Outlet(it) => return it.memory().reserve(layout, or_moment(self.wait)),
             Destination::Private(heap) => heap,
         };
         let block = (!layout.is_empty()).then(|| heap.allocate(layout.byte_len()));
@@ -112,12 +124,11 @@ impl<'a> BatchMut<'a> {
         layout: Layout,
         stream: Stream,
     ) -> Result<TensorMut> {
-        match &mut self.destination {
-            Destination::Lane(sender) => {
-                sender.reserve_on(device, layout, stream, or_moment(self.wait))
-            }
-            Destination::Private(_) if device.is_cpu() => self.reserve(layout),
-            Destination::Private(_) => bail!(
+        let wait = or_moment(self.wait);
+        match self.sender() {
+            Some(sender) => sender.reserve_on(device, layout, stream, wait),
+            None if device.is_cpu() => self.reserve(layout),
+            None => bail!(
                 Unsupported,
                 "a tensor on {device} needs a channel: give the loader a device or a worker"
             ),
@@ -145,6 +156,7 @@ impl<'a> BatchMut<'a> {
     pub fn send(mut self) -> Result<()> {
         match self.destination {
             Destination::Lane(sender) => sender.send_within(&mut self.value, or_moment(self.wait)),
+            Destination::Outlet(outlet) => outlet.deliver(&mut self.value, or_moment(self.wait)),
             Destination::Private(_) => {
                 bail!(InvalidInput, "this batch has no channel to be sent on")
             }
@@ -155,6 +167,7 @@ impl<'a> BatchMut<'a> {
     pub(crate) fn sender(&mut self) -> Option<&mut Sender> {
         match &mut self.destination {
             Destination::Lane(sender) => Some(sender),
+            Destination::Outlet(outlet) => Some(outlet.memory()),
             Destination::Private(_) => None,
         }
     }

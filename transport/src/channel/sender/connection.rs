@@ -1,11 +1,10 @@
 //! The sender's end of a lane: the link and the two rings.
 
-use crate::channel::lane::protocol::{
-    self, FrameReader, Hello, MAX_FRAME, Request, Terms, Welcome,
-};
+use crate::channel::handshake::{Handshake, next_handle};
+use crate::channel::lane::protocol::{self, Hello, MAX_FRAME, Request, Terms};
 use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
 use crate::channel::wait::{Wait, Waiter};
-use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::error::{Error, ErrorKind, Result, error};
 use crate::os::{self, Bell, Handle, Link, Received};
 use crate::step::Step;
 use std::collections::VecDeque;
@@ -13,8 +12,6 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
-/// The time that a receiver gets to answer a caller who would rather not wait at all.
-pub(super) const ANSWER_TIME: Duration = Duration::from_millis(100);
 /// How often a sender looks for what wakes nobody: the receiver's death while it is not waiting, a
 /// tensor dropped on another thread, and room on the link.
 pub(super) const RECHECK: Duration = Duration::from_millis(25);
@@ -48,44 +45,15 @@ impl Connection {
         wait: Wait,
         waiter: &Waiter,
     ) -> Result<Option<Self>> {
-        link.peer()?;
-        Step::Connected.reached();
         let hello = Hello {
             process: os::process_token()?,
             label: label.to_owned(),
         };
-        match link.send(
-            &[protocol::preamble(), protocol::frame(&hello)].concat(),
-            &[],
-        ) {
-            // The receiver may have left a refusal before it closed.
-            Err(error) if error.kind() != ErrorKind::PeerDied => return Err(error),
-            _ => {}
-        }
-        Step::Greeted.reached();
-        let wait = Wait::from(wait.remaining().map(|left| left.max(ANSWER_TIME)));
-        let (mut reader, mut handles) = (FrameReader::default(), VecDeque::new());
-        let terms = loop {
-            if let Some(welcome) = reader.next::<Welcome>()? {
-                break welcome.map_err(Error::from)?;
-            }
-            let (mut bytes, left) = ([0; 512], wait.remaining());
-            match link.receive(&mut bytes, &mut handles) {
-                Received::Bytes(len) => reader.feed(&bytes[..len]),
-                Received::Closed => return Ok(None),
-                Received::Nothing if left == Some(Duration::ZERO) => {
-                    bail!(
-                        Timeout,
-                        "the receiver did not answer in time; it may be stopped"
-                    )
-                }
-                Received::Nothing => {
-                    waiter.check_interrupt(os::wait_any(&[link.source()], left, |_| {})?)?
-                }
-            }
+        let Some((terms, mut inbox)) = Handshake::run(&link, &hello, wait, waiter)? else {
+            return Ok(None);
         };
-        let page = SharedPage::open(next_handle(&mut handles)?)?;
-        let bell = Bell::from_handle(next_handle(&mut handles)?);
+        let page = SharedPage::open(inbox.next_handle()?)?;
+        let bell = Bell::from_handle(inbox.next_handle()?);
         Ok(Some(Self::new(link, page, bell, terms)))
     }
 
@@ -260,11 +228,6 @@ impl Connection {
     }
 }
 
-fn next_handle(handles: &mut VecDeque<Result<Handle>>) -> Result<Handle> {
-    let missing = || Err(error!(Protocol, "the receiver did not send a descriptor"));
-    handles.pop_front().unwrap_or_else(missing)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -274,6 +237,7 @@ mod tests {
         let (receiver, link) = os::tests::pair();
         let (page, segment) = SharedPage::create().unwrap();
         let terms = Terms {
+            lane: 1,
             in_flight: 1,
             ipc_forced: false,
             is_same_process: true,

@@ -5,15 +5,18 @@ mod batch_mut;
 mod connection;
 mod descriptor;
 mod devices;
+mod forward;
 mod import;
 mod loans;
 mod options;
 mod post;
+mod reconnect;
 #[cfg(pinlane_faults)]
 mod sabotage;
 mod waiting;
 
 pub use batch_mut::BatchMut;
+pub(crate) use batch_mut::Outlet;
 pub use options::SenderOptions;
 
 use self::descriptor::{Descriptor, Operation};
@@ -21,7 +24,7 @@ use super::lane::protocol::{Ask, Class};
 use super::wait::{Interrupter, Wait, Waiter};
 use crate::arena::{Made, TensorMut};
 use crate::batch::{Layout, Value};
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::os::{self, Exposed, Link, Origin};
 use crate::step::Step;
 use std::collections::VecDeque;
@@ -37,6 +40,8 @@ use std::sync::Arc;
 /// worth repeating, and, once you have asked for a message, while one is waiting.
 pub struct Sender {
     origin: Origin,
+    name: String,
+    options: SenderOptions,
     connection: connection::Connection,
     loans: loans::Loans,
     devices: devices::Devices,
@@ -60,9 +65,12 @@ pub struct Sender {
 impl SenderOptions {
     /// Connects to the channel `name`.
     pub fn connect(&self, name: &str) -> Result<Sender> {
-        let (connection, waiter) = self.open(name)?;
+        let waiter = self.waiter()?;
+        let connection = self.open(name, self.connect_wait(), &waiter)?;
         Ok(Sender {
             origin: Origin::here(),
+            name: name.to_owned(),
+            options: self.clone().wait_for_bind(true),
             descriptor: Descriptor::new(&connection.link, waiter.bell())?,
             connection,
             loans: loans::Loans::new(),
@@ -100,7 +108,10 @@ impl Sender {
     /// then fails with [`Timeout`](crate::ErrorKind::Timeout). `batch_within(Wait::Never)` does not
     /// wait even then.
     pub fn try_batch(&mut self) -> Result<Option<BatchMut<'_>>> {
-        let has_room = self.wait_for_room(Wait::Never)?;
+        let has_room = match self.reconnecting(Wait::Never, |it| it.wait_for_room(Wait::Never)) {
+            Err(error) if error.kind() == ErrorKind::Timeout => false,
+            outcome => outcome?,
+        };
         Ok(has_room.then(|| BatchMut::new(self, None)))
     }
 
@@ -117,7 +128,10 @@ impl Sender {
     pub fn reserve(&mut self, layout: Layout, wait: impl Into<Wait>) -> Result<TensorMut> {
         let block = match layout.byte_len() {
             0 => None,
-            bytes => Some(self.allocate(Class::for_host(bytes), bytes, wait.into())?),
+            bytes => {
+                let (class, wait) = (Class::for_host(bytes), wait.into());
+                Some(self.reconnecting(wait, |sender| sender.allocate(class, bytes, wait))?)
+            }
         };
         Ok(TensorMut::new(layout, block, Made::OnHost))
     }
@@ -146,8 +160,10 @@ impl Sender {
         wait: impl Into<Wait>,
     ) -> Result<()> {
         let wait = wait.into();
-        self.require_room(wait)?;
-        self.post(value, ticket, wait)
+        self.reconnecting(wait, |sender| {
+            sender.require_room(wait)?;
+            sender.post(value, ticket, wait)
+        })
     }
 
     #[inline(always)]
@@ -169,7 +185,7 @@ impl Sender {
 
     #[inline(always)]
     fn require_room(&mut self, wait: Wait) -> Result<()> {
-        match self.wait_for_room(wait)? {
+        match self.reconnecting(wait, |sender| sender.wait_for_room(wait))? {
             true => Ok(()),
             false => Err(error!(
                 Timeout,
@@ -214,6 +230,12 @@ impl Sender {
     /// Ends the lane so that the receiver reports it as lost, as it does when a panic drops the sender.
     pub fn abandon(mut self) {
         self.in_good_order = false;
+    }
+
+    /// The channel's name, and the lane as its receiver knows it.
+    pub(crate) fn address(&self) -> Result<(&str, super::LaneId)> {
+        self.origin.check()?;
+        Ok((&self.name, super::LaneId(self.connection.terms.lane)))
     }
 
     pub(crate) fn watch(&self) -> Result<ReceiverWatch> {

@@ -3,7 +3,7 @@
 use super::connection::Connection;
 use crate::channel::lane::protocol::MAX_LABEL;
 use crate::channel::wait::{Wait, Waiter, sooner};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{Error, ErrorKind, Result, bail};
 use crate::os::{self, Link};
 use std::fmt;
 use std::sync::Arc;
@@ -29,6 +29,7 @@ pub struct SenderOptions {
     label: String,
     interrupt_on_signal: bool,
     must_be_bound: bool,
+    reconnects: bool,
     spin: Option<Duration>,
 }
 
@@ -65,6 +66,14 @@ impl SenderOptions {
         self
     }
 
+    /// Makes a batch, a reservation or a send wait for the next receiver of the name, once this one
+    /// has closed or died. Batches that it had not received are lost. The descriptor then changes, so
+    /// ask for it after each call. Off by default.
+    pub fn reconnect(mut self, on: bool) -> Self {
+        self.reconnects = on;
+        self
+    }
+
     /// Spins for this long before each sleep. By default a wait spins for 25 microseconds at most,
     /// and adapts to the waits before it. A longer spin lowers latency, and keeps a core busy.
     pub fn spin(mut self, time: Duration) -> Self {
@@ -72,7 +81,19 @@ impl SenderOptions {
         self
     }
 
-    pub(super) fn open(&self, name: &str) -> Result<(Connection, Waiter)> {
+    pub(crate) fn reconnects_after(&self, error: &Error) -> bool {
+        self.reconnects && matches!(error.kind(), ErrorKind::Closed | ErrorKind::PeerDied)
+    }
+
+    pub(crate) fn waiter(&self) -> Result<Waiter> {
+        Waiter::new(self.interrupt_on_signal, self.spin)
+    }
+
+    pub(crate) fn connect_wait(&self) -> Wait {
+        (self.timeout.as_ref()).map_or_else(|| DEFAULT_TIMEOUT.into(), |it| it.0())
+    }
+
+    pub(super) fn open(&self, name: &str, wait: Wait, waiter: &Waiter) -> Result<Connection> {
         if self.label.len() > MAX_LABEL {
             bail!(
                 InvalidInput,
@@ -80,8 +101,20 @@ impl SenderOptions {
                 self.label.len()
             );
         }
-        let wait = (self.timeout.as_ref()).map_or_else(|| DEFAULT_TIMEOUT.into(), |it| it.0());
-        let waiter = Waiter::new(self.interrupt_on_signal, self.spin)?;
+        self.dial(name, "receiver", wait, waiter, |link| {
+            Connection::open(link, &self.label, wait, waiter)
+        })
+    }
+
+    /// Waits for a `peer` to bind `name`. `greet` yields none if that closes the link instead.
+    pub(crate) fn dial<T>(
+        &self,
+        name: &str,
+        peer: &str,
+        wait: Wait,
+        waiter: &Waiter,
+        greet: impl Fn(Link) -> Result<Option<T>>,
+    ) -> Result<T> {
         let mut pause = Duration::from_millis(1);
         loop {
             let has_time = || wait.remaining() != Some(Duration::ZERO);
@@ -91,21 +124,21 @@ impl SenderOptions {
             };
             // A receiver that closes in the middle of the handshake may have a successor.
             if let Some(link) = link
-                && let Some(connection) = Connection::open(link, &self.label, wait, &waiter)
-                    .map_err(|error| {
-                        error.context(format_args!("connecting to channel {name:?}"))
-                    })?
+                && let Some(connection) = greet(link).map_err(|error| {
+                    error.context(format_args!("connecting to channel {name:?}"))
+                })?
             {
-                return Ok((connection, waiter));
+                return Ok(connection);
             }
             if self.must_be_bound {
-                bail!(NotFound, "no receiver has bound channel {name:?}");
+                bail!(NotFound, "no {peer} has bound channel {name:?}");
             }
             if !has_time() {
-                bail!(Timeout, "no receiver bound channel {name:?} in time");
+                bail!(Timeout, "no {peer} bound channel {name:?} in time");
             }
             let timeout = sooner(wait.remaining(), Some(pause));
-            waiter.check_interrupt(os::wait_any(&[waiter.bell().source()], timeout, |_| {})?)?;
+            let bell = waiter.bell();
+            waiter.check_interrupt(os::wait_any(&[bell.source()], timeout, |_| bell.clear())?)?;
             pause = (2 * pause).min(Duration::from_millis(20));
         }
     }

@@ -157,7 +157,9 @@ impl Sender {
     #[cold]
     fn post_in_block(&mut self, manifest: &[u8], wait: Wait) -> Result<()> {
         let layout = crate::Layout::of::<u8>([manifest.len()])?;
-        let mut carrier = self.reserve(layout, wait)?;
+        // Not `reserve`, which could move to another lane under the manifest.
+        let block = self.allocate(Class::for_host(manifest.len()), manifest.len(), wait)?;
+        let mut carrier = TensorMut::new(layout, Some(block), Made::OnHost);
         carrier.as_bytes_mut()?.copy_from_slice(manifest);
         if let Some(block) = carrier.take_block() {
             let spill = Spill {

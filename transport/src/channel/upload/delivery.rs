@@ -12,11 +12,7 @@ impl Devices {
     /// Validates the tree and makes its views in `batch`, which empties the arrival. An error is the
     /// sender's fault.
     #[inline]
-    pub(in crate::channel) fn open(
-        &mut self,
-        arrival: &mut Arrival,
-        batch: &mut Batch,
-    ) -> Result<()> {
+    pub(crate) fn open(&mut self, arrival: &mut Arrival, batch: &mut Batch) -> Result<()> {
         let holds = &mut arrival.holds;
         // For each block that is uploaded, its copy on the device.
         let (mut copies, mut addresses) = (Vec::new(), Vec::new());

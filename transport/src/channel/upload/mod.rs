@@ -9,8 +9,8 @@ mod targets;
 mod transfer;
 mod uploader;
 
-pub(super) use arrival::Arrival;
-pub(super) use targets::Need;
+pub(crate) use arrival::Arrival;
+pub(crate) use targets::Need;
 
 use super::ReceiverOptions;
 use super::pool::{IpcPolicy, Shared};
@@ -40,7 +40,7 @@ enum Target {
     Device(usize),
 }
 
-pub(super) struct Devices {
+pub(crate) struct Devices {
     pub stream: Stream,
     shared: Arc<Shared>,
     forced: Option<Route>,
@@ -62,7 +62,7 @@ pub(super) struct Devices {
 }
 
 impl Devices {
-    pub(super) fn new(options: &ReceiverOptions, shared: Arc<Shared>) -> Result<Self> {
+    pub(crate) fn new(options: &ReceiverOptions, shared: Arc<Shared>) -> Result<Self> {
         let forced = Route::forced(options.route)?;
         let mut devices = Self {
             stream: Stream::default(),
@@ -127,7 +127,7 @@ impl Devices {
     }
 
     /// Pins the arenas of host tensors from now on, if the device is there and can.
-    pub(super) fn pin_for(&mut self, device: &Device) -> Result<()> {
+    pub(crate) fn pin_for(&mut self, device: &Device) -> Result<()> {
         if matches!(
             self.forced,
             Some(Route::Shared | Route::Staged | Route::Mapped)
@@ -167,7 +167,7 @@ impl Devices {
     }
 
     /// Delivers every tensor on `device` from now on.
-    pub(super) fn deliver_on(&mut self, device: &Device) -> Result<()> {
+    pub(crate) fn deliver_on(&mut self, device: &Device) -> Result<()> {
         if let (Some(route @ (Route::Staged | Route::Ipc | Route::Mapped)), true)
         | (Some(route @ Route::Shared), false) = (self.forced, device.is_cpu())
         {
@@ -194,7 +194,7 @@ impl Devices {
     }
 
     /// As [`deliver_on`](Self::deliver_on) with the route `mapped` forced. A failure changes nothing.
-    pub(super) fn map_on(&mut self, device: &Device) -> Result<()> {
+    pub(crate) fn map_on(&mut self, device: &Device) -> Result<()> {
         let former = self.forced.replace(Route::Mapped);
         self.deliver_on(device)
             .inspect_err(|_| self.forced = former)?;
@@ -218,21 +218,21 @@ impl Devices {
         self.uploaders.iter().position(|it| it.gpu.uuid() == *uuid)
     }
 
-    pub(super) fn configure(&mut self, change: impl FnOnce(&mut Cleanup)) {
+    pub(crate) fn configure(&mut self, change: impl FnOnce(&mut Cleanup)) {
         change(&mut lock(&self.shared.release_queue.cleanup));
     }
 
-    pub(super) fn is_ipc_forced(&self) -> bool {
+    pub(crate) fn is_ipc_forced(&self) -> bool {
         self.forced == Some(Route::Ipc)
     }
 
     #[inline]
-    pub(super) fn uploads(&self) -> bool {
+    pub(crate) fn uploads(&self) -> bool {
         !self.uploaders.is_empty()
     }
 
     /// How long a receive may sleep.
-    pub(super) fn next_look(&self) -> Option<Duration> {
+    pub(crate) fn next_look(&self) -> Option<Duration> {
         if self.fences.has_uploads() || self.fences.has_thread() {
             Some(UPLOAD_POLL)
         } else if !self.fences.is_empty() {
@@ -243,7 +243,7 @@ impl Devices {
     }
 
     /// For a forked child, where no back end's code may run.
-    pub(super) fn forget(&mut self) {
+    pub(crate) fn forget(&mut self) {
         use std::mem::{forget, take};
         self.fences.forget();
         forget(take(&mut self.uploaders));
@@ -251,14 +251,14 @@ impl Devices {
     }
 
     #[inline]
-    pub(super) fn advance_fences(&mut self) -> Result<()> {
+    pub(crate) fn advance_fences(&mut self) -> Result<()> {
         if !self.fences.is_empty() || self.shared.release_queue.needs_fence() {
             self.fences.advance()?;
         }
         Ok(())
     }
 
-    pub(super) fn reason(&self) -> String {
+    pub(crate) fn reason(&self) -> String {
         let parts: Vec<&str> = [&self.reason]
             .into_iter()
             .chain(self.fallbacks.iter().flatten())

@@ -12,13 +12,13 @@ use std::sync::Arc;
 
 impl Devices {
     #[inline]
-    pub(in crate::channel) fn has_work_for(&self, arrival: &Arrival) -> bool {
+    pub(crate) fn has_work_for(&self, arrival: &Arrival) -> bool {
         self.pinner.is_some() || self.uploads() || !arrival.header.devices.is_empty()
     }
 
     /// Does all that can fail for the device's sake. False means that a fence must pass first.
     /// `uploaded_ahead` is the device memory that later batches have taken.
-    pub(in crate::channel) fn make_ready(
+    pub(crate) fn make_ready(
         &mut self,
         arrival: &mut Arrival,
         uploaded_ahead: usize,
