@@ -25,8 +25,12 @@ def test_the_example_has_the_stock_losses():
 
 @pytest.mark.parametrize("is_stream", [False, True])
 def test_a_run_resumed_mid_epoch_has_the_stock_losses(tmp_path, is_stream):
+    # Transformers loads an optimizer's state only on torch 2.6 and later.
+    loads_everything = torch.__version__ >= "2.6"
+
     def run(trainer_class, checkpoint=None):
         arguments = {"per_device_train_batch_size": 64, "max_steps": 8, "save_steps": 2}
+        arguments["save_only_model"] = not loads_everything
         trainer = make_trainer(trainer_class, tmp_path / str(bool(checkpoint)), **arguments)
         if is_stream:
             trainer.train_dataset = Stream(trainer.train_dataset)
@@ -35,7 +39,8 @@ def test_a_run_resumed_mid_epoch_has_the_stock_losses(tmp_path, is_stream):
     whole, _ = run(transformers.Trainer)
     checkpoint = str(tmp_path / "False" / "checkpoint-2")
     losses, trainer = run(PinlaneTrainer, checkpoint)
-    assert losses == run(transformers.Trainer, checkpoint)[0] == whole
+    assert losses == run(transformers.Trainer, checkpoint)[0]
+    assert losses == whole or not loads_everything
     # Accelerate reads one batch ahead, and reads the batches of a stream that it skips.
     assert carried(trainer.stats()) == 8 - 2 + 1 + 2 * is_stream
 

@@ -101,7 +101,7 @@ def test_monai(in_threads):
             loader = monai.data.DataLoader(dataset, batch_size=2, shuffle=True, num_workers=2)
         batches = list(loader)
         assert all(isinstance(it["image"], monai.data.MetaTensor) for it in batches)
-        return [(it["image"].as_tensor(), it["image"].affine, it["label"]) for it in batches]
+        return [(it["image"].numpy(), it["image"].affine, it["label"]) for it in batches]
 
     ours, count = compare(load)
     assert count == 4 and all(in_arena(image) for image, _, _ in ours)
