@@ -2,11 +2,13 @@
 
 import faulthandler
 import os
+import re
 import signal
 import subprocess
 import sys
 import threading
 import time
+import traceback
 
 import pytest
 import torch
@@ -54,8 +56,12 @@ def test_a_workers_exception_keeps_its_type_and_traceback(make, arrives_as):
 
     batches = iter(DataLoader(Made(3, fail_at_one), None, num_workers=2))
     assert next(batches) == 0
-    with pytest.raises(arrives_as, match=r"(?s)worker process 1.*Traceback.*fail_at_one.*odd"):
+    with pytest.raises(arrives_as) as caught:
         next(batches)
+    # Python 3.10 has no notes, so there the worker's traceback may be the cause.
+    shown = "".join(traceback.format_exception(caught.value))
+    assert re.search(r"(?s)worker process 1.*Traceback.*fail_at_one.*odd", shown)
+    del caught
     assert list(batches) == [2]
 
 
