@@ -36,13 +36,14 @@ def _private_bytes() -> list[int]:
 
 
 def _growth(cls: Any, build: Callable[[Iterator[Any]], Any]) -> turns.Figures:
-    """The memory that only a worker maps, from its first batch to the end of a shuffled epoch."""
+    """The memory that only a worker maps, over a shuffled epoch. One on a single item starts it."""
+    order = [0] * (2 * WORKERS * _BATCH_SIZE)
     options = {"num_workers": WORKERS, "persistent_workers": True, "collate_fn": _sum_labels}
-    loader = cls(build(_items()), _BATCH_SIZE, shuffle=True, **options)
-    batches = iter(loader)
-    total = sum(next(batches) for _ in range(WORKERS))
+    loader = cls(build(_items()), _BATCH_SIZE, sampler=order, **options)
+    sum(loader)
     before = _private_bytes()
-    total += sum(batches)
+    order[:] = random.Random(SEED).sample(range(_ITEMS), _ITEMS)
+    total = sum(loader)
     if total != _ITEMS // 1000 * sum(range(1000)) or len(before) != WORKERS:
         raise AssertionError("the epoch's items differ, or its workers were not found")
     return {"growth": max(now - then for now, then in zip(_private_bytes(), before, strict=True))}
