@@ -11,6 +11,7 @@ import sys
 import threading
 import unittest
 import warnings
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -50,6 +51,50 @@ def pass_the_hardware_tests(*patterns):
     finder.testNamePatterns = [f"*{it}*" for it in patterns] or None
     result = unittest.TextTestRunner(report).run(finder.loadTestsFromTestCase(cases.AnyDevice))
     assert result.testsRun and result.wasSuccessful() and not result.skipped, report.getvalue()
+
+
+def spoil_no_capture_on_rocm():
+    cases = install("rocm")
+    from pinlane.torch import _accelerator
+
+    case = cases.AnyDevice("test_next_and_collection_do_not_spoil_a_capture")
+    exchange = functools.partial(stand_in.call, "cuThreadExchangeStreamCaptureMode")
+    _accelerator._hip_mode_exchange = lambda: exchange
+    case.debug()
+
+
+def hand_out_the_arena_after_a_capture_that_ended_in_two_steps():
+    cases = install()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        graph.capture_begin()
+        graph.capture_end_pre()
+    cases.AnyDevice().assert_pinned_route(pin_memory=True)
+
+
+def collect_no_uploaded_tensor_in_a_forked_child():
+    cases = install()
+    gc.disable()
+    garbage = list(cases.DataLoader(cases.Blocks(count=1), device="cuda"))
+    garbage.append(garbage)
+    batch = weakref.ref(garbage[0])
+    del garbage
+
+    def is_collected():
+        gc.collect()
+        return batch() is None
+
+    assert not in_fork(is_collected) and is_collected()
+
+
+def leave_the_gpu_alone_if_torch_is_built_without_it():
+    from pinlane.torch import DataLoader
+
+    torch.version.cuda = None
+    warnings.simplefilter("ignore")
+    with pytest.warns(UserWarning, match="no accelerator is found"):
+        assert list(DataLoader(range(3), num_workers=1, pin_memory=True)) == [0, 1, 2]
+    assert counters()["contexts.0"] == counters()["call.cuMemHostRegister"] == 0
 
 
 def never_synchronise_and_leave_nothing_registered():

@@ -100,11 +100,14 @@ class Graph:
         mode = ["global", "thread_local"].index(capture_error_mode)
         call("cuStreamBeginCapture_v2", current_stream().handle, mode)
 
-    def capture_end(self):
+    def capture_end_pre(self):
         try:
             call("cuStreamEndCapture", current_stream().handle, byref(c_void_p()))
         finally:
             captures.discard(self)
+
+    # In older torch it is one step, which calls no other method.
+    capture_end = capture_end_pre
 
 
 class Block:

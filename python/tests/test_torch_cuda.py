@@ -212,6 +212,23 @@ class AnyDevice(unittest.TestCase):
                     gc.collect()
                 self.assert_blocks(copies)
 
+    def test_a_late_copy_is_right_after_garbage_has_referred_to_the_storage(self):
+        batches, copies = iter(DataLoader(Blocks(), num_workers=2, pin_memory=True)), []
+        first = next(batches)
+        garbage = [first.untyped_storage()]
+        garbage.append(garbage)
+        del garbage
+        gc.collect()
+        for batch in itertools.islice(batches, 4):
+            copies.append(batch.to("cuda"))
+            torch.cuda.synchronize()
+        with held_back() as late:
+            with torch.cuda.stream(late):
+                copies.insert(0, first.to("cuda", non_blocking=True))
+            del first
+            copies += [batch.to("cuda") for batch in batches]
+        self.assert_blocks(copies)
+
     def test_a_numpy_array_is_never_in_pinned_memory(self):
         """torch copies from pageable memory at once, and users drop the array after that."""
         for options, collate_fn in itertools.product([PINNED, UPLOADED], [as_array, record]):

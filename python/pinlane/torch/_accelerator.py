@@ -1,6 +1,8 @@
 """torch's accelerator: its pinned memory, and copies into its allocator."""
 
+import ctypes
 import functools
+import gc
 import os
 import warnings
 from collections.abc import Callable
@@ -11,6 +13,7 @@ import torch
 from .. import _native
 
 _T = TypeVar("_T")
+_HIP_CAPTURE_MODE_RELAXED = 2
 
 
 def available(pin_memory_device: str) -> str | None:
@@ -64,9 +67,22 @@ def open_fencer(device: torch.device) -> _native.Fencer | str:
 
 def beside_captures(device: torch.device, action: Callable[[], _T]) -> _T:
     """Runs `action` so that its allocations and waits do not invalidate a graph capture."""
+    if device.type == "cuda" and torch.version.hip and (exchange := _hip_mode_exchange()):
+        mode = ctypes.byref(ctypes.c_int(_HIP_CAPTURE_MODE_RELAXED))
+        exchange(mode)
+        try:
+            return action()
+        finally:
+            exchange(mode)
     fencer = open_fencer(device)
     result: _T = action() if isinstance(fencer, str) else fencer.run_relaxed(action)
     return result
+
+
+@functools.cache
+def _hip_mode_exchange() -> Callable[[Any], int] | None:
+    """From the runtime that torch is linked to. torch does not offer the call in Python."""
+    return getattr(ctypes.CDLL(torch._C.__file__), "hipThreadExchangeStreamCaptureMode", None)
 
 
 def pin(tensor: torch.Tensor, kind: str) -> torch.Tensor:
@@ -117,6 +133,15 @@ class SideStream:
 
 side_stream = functools.cache(SideStream)
 
+
+def _reset_in_child() -> None:
+    if side_stream.cache_info().currsize:
+        # Freeing an uploaded tensor records an event, which aborts a forked child. The parent's
+        # garbage may hold such a tensor, so the child must never collect it.
+        gc.freeze()
+    side_stream.cache_clear()
+    open_fencer.cache_clear()
+
+
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=open_fencer.cache_clear)
-    os.register_at_fork(after_in_child=side_stream.cache_clear)
+    os.register_at_fork(after_in_child=_reset_in_child)

@@ -28,8 +28,14 @@ def run_unless_capturing(action: Callable[[], None]) -> bool:
 
 
 def watch(graph_class: Any) -> None:
-    stock_begin, stock_end = graph_class.capture_begin, graph_class.capture_end
+    graph_class.capture_begin = _beginning(graph_class.capture_begin)
+    # Newer torch can also end a capture in two steps, without `capture_end`.
+    for name in ("capture_end", "capture_end_pre"):
+        if stock := getattr(graph_class, name, None):
+            setattr(graph_class, name, _ending(stock))
 
+
+def _beginning(stock_begin: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock_begin)
     def capture_begin(self: Any, *args: Any, **kwargs: Any) -> Any:
         with _lock:
@@ -40,6 +46,10 @@ def watch(graph_class: Any) -> None:
             _capturing.discard(self)
             raise
 
+    return capture_begin
+
+
+def _ending(stock_end: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(stock_end)
     def capture_end(self: Any, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -47,7 +57,7 @@ def watch(graph_class: Any) -> None:
         finally:
             _capturing.discard(self)
 
-    graph_class.capture_begin, graph_class.capture_end = capture_begin, capture_end
+    return capture_end
 
 
 def _reset_in_child() -> None:

@@ -98,6 +98,10 @@ class Placement:
         if kind == "cuda":
             # Until then `is_pinned()` is false, whatever the driver says.
             torch.cuda.init()
+        elif not (kind or torch.version.cuda or self._options.fence_stream is not None):
+            # The GPU, if there is one, is another framework's, whose captures cannot be seen.
+            self._obstacle = "this build of torch has no accelerator to pin for"
+            return
         fencer = _accelerator.open_fencer(self._pin_device)
         if isinstance(fencer, str):
             self._obstacle = fencer

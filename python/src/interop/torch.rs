@@ -291,6 +291,14 @@ impl Torch {
         };
         let storage = self.untyped_storage.bind(py).call1((&tensor,))?;
         storage.setattr(intern!(py, "_pinlane_block"), anchor)?;
+        // Older torch lets the collector clear the attributes of a storage that only garbage refers
+        // to in Python, although tensors still use it.
+        // SAFETY: the object is alive, and a tracked one may be untracked at any time.
+        unsafe {
+            if ffi::PyObject_GC_IsTracked(storage.as_ptr()) != 0 {
+                ffi::PyObject_GC_UnTrack(storage.as_ptr().cast());
+            }
+        }
         Ok(tensor)
     }
 }
