@@ -171,6 +171,7 @@ class Drawing(Made):
         (Made(lambda _: random.random() < 0), "draws from random's global"),
         (Made(lambda _: np.random.rand() < 0), "draws from numpy's global"),
         (Made(lambda index: index == 39 and random.random() < 0), "sample 39 draws"),
+        (Made(lambda index: index == 38 and np.random.rand() < 0), "sample 38 draws"),
         (Drawing(np.random.default_rng(), lambda it: it.random()), r"steps\[0\]\['generator'\]"),
         (Drawing(torch.Generator(), lambda it: torch.rand((), generator=it)), "draws from dataset"),
         (Made(lambda _: np.random.default_rng().random(3)), "differs each time"),

@@ -1,10 +1,11 @@
 """Noticing that a dataset would give another sample next time, which a cache would hide."""
 
+import ctypes
 import inspect
 import pickle
 import threading
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from typing import Any
 
@@ -15,6 +16,11 @@ from . import _random
 
 # A search through a dataset's attributes visits this many objects, and this many in each container.
 _MOST_OBJECTS, _MOST_ITEMS = 4096, 64
+
+# The twister's 624 words, and its position in them.
+_MT19937_BYTES = 625 * 4
+
+_ReadStates = Callable[[Mapping[str, Any]], dict[str, Any]]
 
 _ADVICE = (
     "Cached would keep the first result for ever. Move the random or changing part out of the "
@@ -50,11 +56,25 @@ def refuse_epochs(dataset: Any) -> None:
             raise ValueError(f"{path}.set_epoch suggests that samples change. {_ADVICE}")
 
 
+def _quick_states(generators: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads NumPy's global generator in place, which is many times cheaper than asking for it.
+
+    That leaves out the spare normal number that it may hold, so one draw can go unseen.
+    """
+    numpy = _random.GLOBALS.get("numpy")
+    bits = numpy.get_bit_generator() if numpy and hasattr(numpy, "get_bit_generator") else None
+    if not (numpy and bits and type(bits) is numpy.MT19937):
+        return _random.raw_states(generators)
+    state = ctypes.string_at(bits.ctypes.state_address, _MT19937_BYTES)
+    states = _random.raw_states({name: it for name, it in generators.items() if it is not numpy})
+    return states | {name: state for name, it in generators.items() if it is numpy}
+
+
 def _is_same_state(before: Any, after: Any) -> bool:
     if isinstance(before, torch.Tensor):
         return torch.equal(before, after)
     # NumPy's states hold arrays.
-    is_plain = isinstance(before, tuple)
+    is_plain = isinstance(before, (tuple, bytes))
     return bool(before == after if is_plain else pickle.dumps(before) == pickle.dumps(after))
 
 
@@ -68,24 +88,26 @@ class SampleMaker:
         self._all.update(self._own)
         self._reseeded: set[str] = set()
 
-    def _make_watched(self, index: int) -> tuple[Any, set[str]]:
+    def _make_watched(self, index: int, read_states: _ReadStates) -> tuple[Any, set[str]]:
         """The sample, and the generators whose states changed meanwhile."""
         # Beside any other thread, the main one may be drawing from the global generators.
         is_main = threading.current_thread() is threading.main_thread()
         generators = self._all if is_main else self._own
-        before = _random.raw_states(generators)
+        before = read_states(generators)
         sample = self._dataset[index]
-        after = _random.raw_states(generators)
+        after = read_states(generators)
         return sample, {name for name in before if not _is_same_state(before[name], after[name])}
 
     def make(self, index: int, repeat: bool) -> Any:
-        """With `repeat`, or if a generator moved, the sample is made twice and compared."""
-        sample, moved = self._make_watched(index)
-        if not (repeat or moved - self._reseeded):
-            return sample
+        """With `repeat`, or if a generator moves, the sample is made twice and compared."""
+        if not repeat:
+            sample, moved = self._make_watched(index, _quick_states)
+            if moved <= self._reseeded:
+                return sample
+        sample, moved = self._make_watched(index, _random.raw_states)
         # Taken now, since the dataset may fill the same buffer again.
         first = digest_of_sample(index, sample)
-        sample, moved_again = self._make_watched(index)
+        sample, moved_again = self._make_watched(index, _random.raw_states)
         # A generator that the dataset seeds for each sample has ended where it did the first time.
         if drawn := moved & moved_again:
             raise ValueError(f"making sample {index} draws from {min(drawn)}. {_ADVICE}")

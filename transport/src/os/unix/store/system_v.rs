@@ -282,7 +282,9 @@ impl StoreMemory {
         const MADV_COLLAPSE: libc::c_int = 25;
         let populate = |range| self.writable.advise(range, libc::MADV_POPULATE_WRITE);
         let huge = huge_page();
-        for start in (range.start.next_multiple_of(huge)..range.end).step_by(huge) {
+        // Also a huge page that this range completes: in a System V mapping a reader faults once
+        // for every small page, since the kernel does not map its neighbours with it.
+        for start in (range.start - range.start % huge..range.end).step_by(huge) {
             // A huge page needs one small page to start from.
             if start + huge > range.end
                 || populate(start..start + page_size()).is_err()
