@@ -86,8 +86,8 @@ typedef struct pinlane_backend pinlane_backend;
 typedef struct pinlane_batch pinlane_batch;
 
 /**
- * A batch to fill. A sender lends one, and so does a loader to its dataset. A call that fails
- * leaves it as it was.
+ * A batch to fill. A sender, a publisher or a replier lends one, and so does a loader to its
+ * dataset. A call that fails leaves it as it was.
  *
  * It starts as an empty map. Each item goes into the innermost container that has begun and not
  * ended. In a map it needs a `name` of its own; anywhere else `name` is NULL. If the very first
@@ -116,6 +116,12 @@ typedef struct pinlane_loader pinlane_loader;
 typedef struct pinlane_probe pinlane_probe;
 
 /**
+ * Writes each batch once, for any number of subscribers to read. The slowest sets the pace, and
+ * with none a send succeeds at once.
+ */
+typedef struct pinlane_publisher pinlane_publisher;
+
+/**
  * A table of rows and columns whose cells are slices of one tensor, cut by int64 offsets.
  */
 typedef struct pinlane_ragged pinlane_ragged;
@@ -124,6 +130,12 @@ typedef struct pinlane_ragged pinlane_ragged;
  * Listens on a channel, owns its memory, and hands out the batches of any number of senders.
  */
 typedef struct pinlane_receiver pinlane_receiver;
+
+/**
+ * Answers the senders of a channel with batches. Each lane has its own limit on replies in flight.
+ * A call fails with PINLANE_NOT_FOUND if the lane's sender takes no replies or is gone.
+ */
+typedef struct pinlane_replier pinlane_replier;
 
 /**
  * Chooses an epoch's samples and their order, for a loader's options.
@@ -144,9 +156,21 @@ typedef struct pinlane_sender pinlane_sender;
 typedef struct pinlane_store pinlane_store;
 
 /**
+ * Reads a publisher's batches, or a sender's replies, where they lie. Tensors that others can read
+ * too are read-only; see pinlane_tensor_is_read_only.
+ */
+typedef struct pinlane_subscriber pinlane_subscriber;
+
+/**
  * A view of received data. Its first element lies on a 64-byte boundary.
  */
 typedef struct pinlane_tensor pinlane_tensor;
+
+/**
+ * Room for one host tensor, which belongs to no batch yet. Any number may be reserved at once, as a
+ * capture driver needs for its buffers, and they may be sent in any order.
+ */
+typedef struct pinlane_tensor_mut pinlane_tensor_mut;
 
 /**
  * A node of a received batch. Reading it as another kind than its own is PINLANE_INVALID_INPUT.
@@ -560,7 +584,62 @@ typedef struct pinlane_sender_options {
    * Must be zero.
    */
   int32_t reserved;
+  /**
+   * Unless zero, a batch, a reservation or a send waits for the next receiver of the name, once
+   * this one is gone. The descriptor then changes, so ask for it after each call.
+   */
+  int64_t reconnect;
 } pinlane_sender_options;
+
+/**
+ * How to bind a publisher or a replier.
+ */
+typedef struct pinlane_publisher_options {
+  /**
+   * The size of this struct.
+   */
+  size_t size;
+  /**
+   * How many batches a subscriber may have been sent and not have received; 4 by default.
+   */
+  size_t in_flight;
+  /**
+   * The most bytes in arenas. At the limit a reservation waits.
+   */
+  size_t memory_limit;
+  /**
+   * Does not keep the newest batch for a `latest` subscriber that joins later.
+   */
+  pinlane_bool forget_latest;
+  /**
+   * Ends a wait with PINLANE_INTERRUPTED when a signal handler runs on its thread.
+   */
+  pinlane_bool interrupt_on_signal;
+} pinlane_publisher_options;
+
+/**
+ * How to connect a subscriber.
+ */
+typedef struct pinlane_subscriber_options {
+  /**
+   * The size of this struct.
+   */
+  size_t size;
+  /**
+   * Pins, uploads and heeds signals as a receiver with these options does. It may be NULL.
+   */
+  const struct pinlane_receiver_options *delivery;
+  /**
+   * Makes each receive give the newest batch that this subscriber has not had, even one that was
+   * sent before it joined. It skips the others, and never holds the publisher up.
+   */
+  pinlane_bool latest;
+  /**
+   * Makes a receive wait for the next publisher of the name, once this one is gone. The
+   * descriptor then changes, so ask for it after each receive.
+   */
+  pinlane_bool reconnect;
+} pinlane_subscriber_options;
 
 /**
  * How to open a store.
@@ -1565,7 +1644,8 @@ pinlane_status pinlane_tensor_as_slice(const struct pinlane_tensor *tensor,
 
 /**
  * The address of the first element, on the host or on a device, and the number of bytes. The
- * address is NULL if there are none. Writing through it is allowed. `byte_len` may be NULL.
+ * address is NULL if there are none. Writing through it is allowed unless the tensor is read-only.
+ * `byte_len` may be NULL.
  *
  * Ownership: `*data` is borrowed from `tensor`. Threads: shared.
  */
@@ -1599,6 +1679,15 @@ pinlane_status pinlane_tensor_device(const struct pinlane_tensor *tensor, char *
  */
 pinlane_status pinlane_tensor_is_pinned(const struct pinlane_tensor *tensor,
                                         pinlane_bool *is_pinned);
+
+/**
+ * Whether other processes may be reading the same memory, as with a published batch or a stored
+ * value. Nothing may write to such a tensor.
+ *
+ * Ownership: none. Threads: shared.
+ */
+pinlane_status pinlane_tensor_is_read_only(const struct pinlane_tensor *tensor,
+                                           pinlane_bool *is_read_only);
 
 /**
  * Copies the elements to the host, in C order. `byte_len` must be the tensor's. A device tensor is
@@ -1684,8 +1773,8 @@ pinlane_status pinlane_ragged_cell(const struct pinlane_ragged *ragged,
                                    size_t *len);
 
 /**
- * Sends a sender's batch, after waiting for the streams of its device tensors. From here on it
- * arrives even if this process is killed. After a failure it can be sent again.
+ * Sends a batch that is not a dataset's, after waiting for the streams of its device tensors. From
+ * here on it arrives even if this process is killed. After a failure it can be sent again.
  *
  * Ownership: the addresses of its tensors are void from this call on, even if it fails.
  * Threads: exclusive, on its sender.
@@ -1869,6 +1958,23 @@ pinlane_status pinlane_batch_mut_begin_embedding(struct pinlane_batch_mut *batch
 pinlane_status pinlane_batch_mut_end(struct pinlane_batch_mut *batch);
 
 /**
+ * Adds a reserved tensor. One that another sender or publisher reserved is copied by the send.
+ *
+ * Ownership: takes `tensor`, even if the call fails. Its address is good until the batch is sent or
+ * discarded. Threads: exclusive, on its sender.
+ */
+pinlane_status pinlane_batch_mut_insert(struct pinlane_batch_mut *batch,
+                                        const char *name,
+                                        struct pinlane_tensor_mut *tensor);
+
+/**
+ * Frees a reserved tensor that will not be sent, before or after its sender.
+ *
+ * Ownership: takes `tensor`, which may be NULL. Threads: exclusive.
+ */
+void pinlane_tensor_mut_free(struct pinlane_tensor_mut *tensor);
+
+/**
  * Makes the current wait, or else the next, fail with PINLANE_INTERRUPTED.
  *
  * Ownership: none. Threads: shared, and safe in a signal handler.
@@ -2020,6 +2126,29 @@ pinlane_status pinlane_sender_batch(struct pinlane_sender *sender,
                                     struct pinlane_batch_mut **batch);
 
 /**
+ * Reserves a host tensor in C order for a later batch, and gives its address to fill. It starts with
+ * arbitrary values. Add it with pinlane_batch_mut_insert.
+ *
+ * Ownership: `*tensor` is owned, and `*data` is borrowed from it. Threads: exclusive.
+ */
+pinlane_status pinlane_sender_reserve(struct pinlane_sender *sender,
+                                      pinlane_dtype dtype,
+                                      size_t rank,
+                                      const size_t *shape,
+                                      int64_t timeout_ns,
+                                      struct pinlane_tensor_mut **tensor,
+                                      void **data);
+
+/**
+ * Sends a received batch's value on, or any value inside it. Each tensor is copied once.
+ *
+ * Ownership: `value` stays the caller's. Threads: exclusive.
+ */
+pinlane_status pinlane_sender_forward(struct pinlane_sender *sender,
+                                      const struct pinlane_value *value,
+                                      int64_t timeout_ns);
+
+/**
  * The next message from pinlane_receiver_send_message.
  *
  * Ownership: `*message` is borrowed from `sender`, until its next message. Threads: exclusive.
@@ -2068,6 +2197,236 @@ void pinlane_sender_abandon(struct pinlane_sender *sender);
  * Ownership: takes `sender`, which may be NULL. Threads: exclusive.
  */
 void pinlane_sender_free(struct pinlane_sender *sender);
+
+/**
+ * Binds `name` for subscribers. Names are as for pinlane_receiver_bind. `options` may be NULL.
+ *
+ * Ownership: `*publisher` is owned. Threads: any.
+ */
+pinlane_status pinlane_publisher_bind(const char *name,
+                                      const struct pinlane_publisher_options *options,
+                                      struct pinlane_publisher **publisher);
+
+/**
+ * How many subscribers there are.
+ *
+ * Ownership: none. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_subscribers(struct pinlane_publisher *publisher, size_t *count);
+
+/**
+ * Waits until there are at least `count` subscribers.
+ *
+ * Ownership: none. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_wait_for_subscribers(struct pinlane_publisher *publisher,
+                                                      size_t count,
+                                                      int64_t timeout_ns);
+
+/**
+ * As pinlane_sender_batch, once every subscriber has room for one more batch in flight.
+ *
+ * Ownership: `*batch` is borrowed from `publisher`, which has just one. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_batch(struct pinlane_publisher *publisher,
+                                       int64_t timeout_ns,
+                                       struct pinlane_batch_mut **batch);
+
+/**
+ * As pinlane_sender_reserve.
+ *
+ * Ownership: `*tensor` is owned, and `*data` is borrowed from it. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_reserve(struct pinlane_publisher *publisher,
+                                         pinlane_dtype dtype,
+                                         size_t rank,
+                                         const size_t *shape,
+                                         int64_t timeout_ns,
+                                         struct pinlane_tensor_mut **tensor,
+                                         void **data);
+
+/**
+ * Publishes a received batch's value, or any value inside it. Host tensors from a receiver or a
+ * loader are not copied, so do not write to them afterwards. All others are copied once.
+ *
+ * Ownership: `value` stays the caller's. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_forward(struct pinlane_publisher *publisher,
+                                         const struct pinlane_value *value,
+                                         int64_t timeout_ns);
+
+/**
+ * A descriptor for an event loop; on Windows, a HANDLE. It is readable when a call that gave up
+ * waiting for subscribers, or for room in flight, is worth repeating.
+ *
+ * Ownership: `*descriptor` is borrowed from `publisher`: only poll it. Threads: exclusive; polling
+ * is free of that.
+ */
+pinlane_status pinlane_publisher_descriptor(struct pinlane_publisher *publisher,
+                                            int64_t *descriptor);
+
+/**
+ * A handle that ends this publisher's waits.
+ *
+ * Ownership: `*interrupter` is owned. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_interrupter(struct pinlane_publisher *publisher,
+                                             struct pinlane_interrupter **interrupter);
+
+/**
+ * Fills `stats` with the counters of the memory that the publisher writes.
+ *
+ * Ownership: none. Threads: exclusive.
+ */
+pinlane_status pinlane_publisher_get_stats(struct pinlane_publisher *publisher,
+                                           struct pinlane_stats *stats);
+
+/**
+ * Ends the stream. What was sent still arrives, and what was not is discarded.
+ *
+ * Ownership: takes `publisher`, which may be NULL. Threads: exclusive.
+ */
+void pinlane_publisher_free(struct pinlane_publisher *publisher);
+
+/**
+ * Binds a replier beside the receiver of the channel `name`. `options` may be NULL.
+ *
+ * Ownership: `*replier` is owned. Threads: any.
+ */
+pinlane_status pinlane_replier_bind(const char *name,
+                                    const struct pinlane_publisher_options *options,
+                                    struct pinlane_replier **replier);
+
+/**
+ * As pinlane_sender_batch, for a reply to `lane`, which pinlane_batch_get_info gives.
+ *
+ * Ownership: `*batch` is borrowed from `replier`, which has just one. Threads: exclusive.
+ */
+pinlane_status pinlane_replier_batch(struct pinlane_replier *replier,
+                                     uint64_t lane,
+                                     int64_t timeout_ns,
+                                     struct pinlane_batch_mut **batch);
+
+/**
+ * As pinlane_publisher_forward, to the sender on `lane`.
+ *
+ * Ownership: `value` stays the caller's. Threads: exclusive.
+ */
+pinlane_status pinlane_replier_forward(struct pinlane_replier *replier,
+                                       uint64_t lane,
+                                       const struct pinlane_value *value,
+                                       int64_t timeout_ns);
+
+/**
+ * As pinlane_publisher_descriptor.
+ *
+ * Ownership: `*descriptor` is borrowed from `replier`: only poll it. Threads: exclusive; polling is
+ * free of that.
+ */
+pinlane_status pinlane_replier_descriptor(struct pinlane_replier *replier, int64_t *descriptor);
+
+/**
+ * A handle that ends this replier's waits.
+ *
+ * Ownership: `*interrupter` is owned. Threads: exclusive.
+ */
+pinlane_status pinlane_replier_interrupter(struct pinlane_replier *replier,
+                                           struct pinlane_interrupter **interrupter);
+
+/**
+ * Ends all replies. Those that were sent still arrive.
+ *
+ * Ownership: takes `replier`, which may be NULL. Threads: exclusive.
+ */
+void pinlane_replier_free(struct pinlane_replier *replier);
+
+/**
+ * Subscribes to the publisher of `name`, waiting for it to bind the name. Every batch that is sent
+ * from now on arrives. `options` may be NULL.
+ *
+ * Ownership: `*subscriber` is owned. Threads: any.
+ */
+pinlane_status pinlane_subscriber_connect(const char *name,
+                                          const struct pinlane_subscriber_options *options,
+                                          int64_t timeout_ns,
+                                          struct pinlane_subscriber **subscriber);
+
+/**
+ * Subscribes to what the channel's replier sends to this lane. Call it before the first request,
+ * and again after a reconnection. `options` may be NULL, and only its `delivery` counts.
+ *
+ * Ownership: `*subscriber` is owned. Threads: exclusive.
+ */
+pinlane_status pinlane_sender_replies(struct pinlane_sender *sender,
+                                      const struct pinlane_subscriber_options *options,
+                                      int64_t timeout_ns,
+                                      struct pinlane_subscriber **subscriber);
+
+/**
+ * The next batch. After the last, the status is PINLANE_CLOSED or PINLANE_PEER_DIED.
+ *
+ * Ownership: `*batch` is owned. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_recv(struct pinlane_subscriber *subscriber,
+                                       int64_t timeout_ns,
+                                       struct pinlane_batch **batch);
+
+/**
+ * As pinlane_receiver_descriptor.
+ *
+ * Ownership: `*descriptor` is borrowed from `subscriber`: only poll it. Threads: exclusive; polling
+ * is free of that.
+ */
+pinlane_status pinlane_subscriber_descriptor(struct pinlane_subscriber *subscriber,
+                                             int64_t *descriptor);
+
+/**
+ * A handle that ends this subscriber's waits.
+ *
+ * Ownership: `*interrupter` is owned. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_interrupter(struct pinlane_subscriber *subscriber,
+                                              struct pinlane_interrupter **interrupter);
+
+/**
+ * As pinlane_receiver_set_stream.
+ *
+ * Ownership: `stream` must last until it is replaced or the subscriber is freed. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_set_stream(struct pinlane_subscriber *subscriber,
+                                             void *stream);
+
+/**
+ * As pinlane_receiver_set_fence_stream.
+ *
+ * Ownership: `stream` must last until it is replaced or the subscriber is freed. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_set_fence_stream(struct pinlane_subscriber *subscriber,
+                                                   pinlane_bool on,
+                                                   void *stream);
+
+/**
+ * As pinlane_receiver_route_reason.
+ *
+ * Ownership: `*reason` is owned; see pinlane_string_free. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_route_reason(struct pinlane_subscriber *subscriber,
+                                               char **reason);
+
+/**
+ * Fills `stats` with the counters of what it has received. Host arenas count at the publisher.
+ *
+ * Ownership: none. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_get_stats(struct pinlane_subscriber *subscriber,
+                                            struct pinlane_stats *stats);
+
+/**
+ * Leaves the broadcast. The batches that it handed out stay valid.
+ *
+ * Ownership: takes `subscriber`, which may be NULL. Threads: exclusive.
+ */
+void pinlane_subscriber_free(struct pinlane_subscriber *subscriber);
 
 /**
  * Creates `len` zeroed bytes. Every page is reserved now, so no later access can fault.

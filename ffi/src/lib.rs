@@ -21,6 +21,8 @@ mod batch;
 
 mod channel;
 
+mod broadcast;
+
 mod arena;
 
 mod store;

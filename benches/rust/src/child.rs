@@ -1,6 +1,6 @@
 //! The other processes of a benchmark: this executable, in a role.
 
-use crate::{Result, growth, iceoryx, images, messages};
+use crate::{Result, growth, iceoryx, images, messages, publish};
 use std::process::{self, Command};
 
 pub fn command(role: &str, arguments: &[&str]) -> Result<Command> {
@@ -16,6 +16,10 @@ pub fn play(role: &str, arguments: &[&str]) -> Result {
         ("flood", [name, count]) => messages::flood(name, count.parse()?),
         ("iceoryx-echo", [name, len, mode]) => iceoryx::echo(name, len.parse()?, mode),
         ("iceoryx-flood", [name, count]) => iceoryx::flood(name, count.parse()?),
+        ("subscribe", [name, count, ..]) => publish::subscribe(name, count.parse()?),
+        ("iceoryx-subscribe", [name, count, queue, subscribers]) => {
+            iceoryx::subscribe(name, count.parse()?, queue.parse()?, subscribers.parse()?)
+        }
         ("shaped", [name, tensors, len, count]) => {
             growth::send(name, tensors.parse()?, len.parse()?, count.parse()?)
         }

@@ -4,6 +4,7 @@
 use crate::Result;
 use crate::child::Children;
 use crate::messages::{self, Endpoint, QUEUE, SMALL_LEN};
+use crate::publish::{Case, Figures, check};
 use iceoryx2::port::{listener::Listener, notifier::Notifier};
 use iceoryx2::port::{publisher::Publisher, subscriber::Subscriber};
 use iceoryx2::prelude::*;
@@ -19,13 +20,19 @@ fn node() -> Result<Node<Ipc>> {
         .create()?)
 }
 
-fn topic(node: &Node<Ipc>, name: &str, publishers: usize, queue: usize) -> Result<Topic> {
+fn topic(
+    node: &Node<Ipc>,
+    name: &str,
+    subscribers: usize,
+    publishers: usize,
+    queue: usize,
+) -> Result<Topic> {
     let builder = node
         .service_builder(&name.try_into()?)
         .publish_subscribe::<[u8]>();
     let builder = builder
         .max_publishers(publishers)
-        .max_subscribers(1)
+        .max_subscribers(subscribers)
         .history_size(0);
     Ok(builder
         .subscriber_max_buffer_size(queue)
@@ -91,8 +98,8 @@ impl Iceoryx {
             event(own)?.listener_builder().create()?,
         );
         Ok(Self {
-            subscriber: topic(node, own, 1, 1)?.subscriber_builder().create()?,
-            publisher: publisher(&topic(node, other, 1, 1)?, len)?,
+            subscriber: topic(node, own, 1, 1, 1)?.subscriber_builder().create()?,
+            publisher: publisher(&topic(node, other, 1, 1, 1)?, len)?,
             events: (mode == "sleeping").then_some(events),
             len,
         })
@@ -138,7 +145,7 @@ pub fn round_trip(len: usize, mode: &str) -> Result<f64> {
 
 pub fn flood(name: &str, count: u64) -> Result {
     let node = node()?;
-    let topic = topic(&node, name, 1, QUEUE)?;
+    let topic = topic(&node, name, 1, 1, QUEUE)?;
     let publisher = publisher(&topic, SMALL_LEN)?;
     (0..count).try_for_each(|number| send_number(&publisher, SMALL_LEN, number))?;
     // Its memory must outlast the messages that are still queued.
@@ -150,7 +157,7 @@ pub fn flood(name: &str, count: u64) -> Result {
 
 pub fn rate(senders: usize, each: u64) -> Result<f64> {
     let (name, node) = (pinlane::unique_name(), node()?);
-    let subscriber = topic(&node, &name, senders, QUEUE)?
+    let subscriber = topic(&node, &name, 1, senders, QUEUE)?
         .subscriber_builder()
         .create()?;
     let children = Children::start(senders, "iceoryx-flood", &[&name, &each.to_string()])?;
@@ -164,4 +171,47 @@ pub fn rate(senders: usize, each: u64) -> Result<f64> {
     let rate = messages::time_flood(senders, each, || receive_number(&subscriber, wait))?;
     drop(subscriber);
     children.finish().map(|()| rate)
+}
+
+pub fn subscribe(name: &str, count: u64, queue: usize, subscribers: usize) -> Result {
+    let node = node()?;
+    let topic = topic(&node, name, subscribers, 1, queue)?;
+    // The publisher is there first, so that this subscriber is connected from its creation on.
+    let subscriber = topic.subscriber_builder().create()?;
+    for number in 0..count {
+        let sample = loop {
+            match subscriber.receive()? {
+                Some(sample) => break sample,
+                // It polls for small batches. For large ones that would slow its publisher down.
+                None if queue < QUEUE => std::thread::sleep(std::time::Duration::from_millis(1)),
+                None if subscribers > 1 => std::thread::yield_now(),
+                None => std::hint::spin_loop(),
+            }
+        };
+        check(sample.payload(), number)?;
+    }
+    Ok(())
+}
+
+pub fn publish(case: Case) -> Result<Figures> {
+    let (name, node) = (pinlane::unique_name(), node()?);
+    let before = crate::usage::shared_memory()?;
+    let topic = topic(&node, &name, case.subscribers, 1, case.in_flight)?;
+    let publisher = (topic.publisher_builder().initial_max_slice_len(case.len))
+        .backpressure_strategy(BackpressureStrategy::RetryUntilDelivered)
+        .create()?;
+    let children = case.start("iceoryx-subscribe", &name)?;
+    while topic.dynamic_config().number_of_subscribers() < case.subscribers {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+    let figures = case.time(before, |byte| {
+        let mut sample = publisher.loan_slice_uninit(case.len)?;
+        sample.payload_mut().fill(std::mem::MaybeUninit::new(byte));
+        // SAFETY: every byte has just been written.
+        match unsafe { sample.assume_init() }.send()? {
+            reached if reached == case.subscribers => Ok(()),
+            reached => Err(format!("iceoryx2 reached only {reached} subscribers").into()),
+        }
+    })?;
+    children.finish().map(|()| figures)
 }

@@ -10,6 +10,7 @@ mod idle;
 mod images;
 mod loader;
 mod messages;
+mod publish;
 mod report;
 mod usage;
 
@@ -17,10 +18,11 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 /// Runs for a number of rounds, and prints its table.
 type Part = fn(usize) -> Result;
 
-const PARTS: [(&str, Part); 5] = [
+const PARTS: [(&str, Part); 6] = [
     ("loader", loader::compare),
     ("round-trip", messages::compare_round_trips),
     ("one-way", messages::compare_rates),
+    ("publish", publish::compare),
     ("growth", growth::measure),
     ("idle", idle::measure),
 ];

@@ -39,7 +39,8 @@ pub extern "C" fn pinlane_tensor_as_slice(
 }
 
 /// The address of the first element, on the host or on a device, and the number of bytes. The
-/// address is NULL if there are none. Writing through it is allowed. `byte_len` may be NULL.
+/// address is NULL if there are none. Writing through it is allowed unless the tensor is read-only.
+/// `byte_len` may be NULL.
 ///
 /// Ownership: `*data` is borrowed from `tensor`. Threads: shared.
 #[unsafe(no_mangle)]
@@ -105,6 +106,22 @@ pub extern "C" fn pinlane_tensor_is_pinned(
     guard(|| {
         need!(tensor, is_pinned);
         *is_pinned = tensor.0.is_pinned().into();
+        Ok(())
+    })
+}
+
+/// Whether other processes may be reading the same memory, as with a published batch or a stored
+/// value. Nothing may write to such a tensor.
+///
+/// Ownership: none. Threads: shared.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinlane_tensor_is_read_only(
+    tensor: Option<&pinlane_tensor>,
+    is_read_only: Option<&mut pinlane_bool>,
+) -> pinlane_status {
+    guard(|| {
+        need!(tensor, is_read_only);
+        *is_read_only = tensor.0.is_read_only().into();
         Ok(())
     })
 }

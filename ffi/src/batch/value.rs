@@ -11,7 +11,7 @@ use crate::status::{pinlane_bool, pinlane_status};
 
 /// A node of a received batch. Reading it as another kind than its own is PINLANE_INVALID_INPUT.
 #[cfg_attr(true, repr(transparent))]
-pub struct pinlane_value(Value<Tensor>);
+pub struct pinlane_value(pub(crate) Value<Tensor>);
 lent!(pinlane_value(Value<Tensor>));
 
 /// The kind of a value. A later release may add kinds.

@@ -3,14 +3,18 @@
 use std::ffi::c_char;
 use std::mem;
 
-use pinlane::{BatchMut, Device, Error, Layout, Result, Sender, Stream, TensorMut, Value, Wait};
+use pinlane::internal::{publisher_memory, replier_memory, sender_of};
+use pinlane::{
+    BatchMut, Device, Error, LaneId, Layout, Publisher, Replier, Result, Sender, Stream, TensorMut,
+    Value, Wait,
+};
 
 use super::draft::Draft;
 use crate::boundary::{fault, guard, need, optional_text};
 use crate::status::{PINLANE_NEVER, pinlane_status, wait};
 
-/// A batch to fill. A sender lends one, and so does a loader to its dataset. A call that fails
-/// leaves it as it was.
+/// A batch to fill. A sender, a publisher or a replier lends one, and so does a loader to its
+/// dataset. A call that fails leaves it as it was.
 ///
 /// It starts as an empty map. Each item goes into the innermost container that has begun and not
 /// ended. In a map it needs a `name` of its own; anywhere else `name` is NULL. If the very first
@@ -23,12 +27,11 @@ pub struct pinlane_batch_mut<'a, 'b> {
     lender: Lender<'a, 'b>,
 }
 
-#[expect(
-    clippy::large_enum_variant,
-    reason = "a sender has just one, and keeps it"
-)]
 enum Lender<'a, 'b> {
     Sender(Sender),
+    Publisher(Publisher),
+    /// With the lane that the batch is for.
+    Replier(Replier, LaneId),
     Loader(&'a mut BatchMut<'b>),
 }
 
@@ -53,6 +56,14 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
         Self::new(Lender::Sender(sender), false)
     }
 
+    pub(crate) fn of_publisher(publisher: Publisher) -> Self {
+        Self::new(Lender::Publisher(publisher), false)
+    }
+
+    pub(crate) fn of_replier(replier: Replier) -> Self {
+        Self::new(Lender::Replier(replier, LaneId::from_raw(0)), false)
+    }
+
     /// Lets `fill` write the whole of a loader's batch.
     pub(crate) fn fill(
         batch: &'a mut BatchMut<'b>,
@@ -66,10 +77,27 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
         Ok(())
     }
 
+    pub(crate) fn publisher(&mut self) -> Result<&mut Publisher> {
+        match &mut self.lender {
+            Lender::Publisher(publisher) => Ok(publisher),
+            _ => Err(fault!(InvalidInput, "the handle is no publisher")),
+        }
+    }
+
+    pub(crate) fn replier(&mut self) -> Result<(&mut Replier, &mut LaneId)> {
+        match &mut self.lender {
+            Lender::Replier(replier, lane) => Ok((replier, lane)),
+            _ => Err(fault!(InvalidInput, "the handle is no replier")),
+        }
+    }
+
+    /// The sender whose memory the batch uses.
     #[inline]
     pub(crate) fn sender(&mut self) -> Result<&mut Sender> {
         match &mut self.lender {
             Lender::Sender(sender) => Ok(sender),
+            Lender::Publisher(publisher) => Ok(publisher_memory(publisher)),
+            Lender::Replier(replier, _) => Ok(replier_memory(replier)),
             Lender::Loader(_) => Err(fault!(InvalidInput, "a loader sends its own batches")),
         }
     }
@@ -84,7 +112,12 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
     /// Waits for room in flight, and starts afresh.
     #[inline]
     pub(crate) fn open(&mut self, timeout_ns: i64) -> Result<()> {
-        drop(self.sender()?.batch_within(wait(timeout_ns))?);
+        let wait = wait(timeout_ns);
+        match &mut self.lender {
+            Lender::Publisher(publisher) => publisher.wait_for_room(wait)?,
+            Lender::Replier(replier, lane) => replier.wait_for_room(*lane, wait)?,
+            _ => drop(self.sender()?.batch_within(wait)?),
+        }
         if self.is_open {
             self.draft.clear();
         }
@@ -99,9 +132,10 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
 
     #[inline(always)]
     pub(super) fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
+        let timeout_ns = self.timeout_ns;
         match &mut self.lender {
-            Lender::Sender(sender) => sender.reserve(layout, wait(self.timeout_ns)),
             Lender::Loader(batch) => batch.reserve(layout),
+            _ => self.sender()?.reserve(layout, wait(timeout_ns)),
         }
     }
 
@@ -111,18 +145,22 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
         layout: Layout,
         stream: Stream,
     ) -> Result<TensorMut> {
+        let wait = wait(self.timeout_ns);
         match &mut self.lender {
-            Lender::Sender(sender) => sender.reserve_on(on, layout, stream, wait(self.timeout_ns)),
             Lender::Loader(batch) => batch.reserve_on(on, layout, stream),
+            _ => self.sender()?.reserve_on(on, layout, stream, wait),
         }
     }
 
     /// The sender behind the batch, and how long it may wait.
     pub(super) fn channel(&mut self) -> Result<(&mut Sender, Wait)> {
         let why = "a device tensor needs a channel: give the loader a device or a worker";
+        let wait = wait(self.timeout_ns);
         match &mut self.lender {
-            Lender::Sender(sender) => Ok((sender, wait(self.timeout_ns))),
-            Lender::Loader(batch) => match pinlane::internal::sender_of(batch) {
+            Lender::Sender(sender) => Ok((sender, wait)),
+            Lender::Publisher(publisher) => Ok((publisher_memory(publisher), wait)),
+            Lender::Replier(replier, _) => Ok((replier_memory(replier), wait)),
+            Lender::Loader(batch) => match sender_of(batch) {
                 Some(sender) => Ok((sender, Wait::Forever)),
                 None => Err(fault!(Unsupported, "{why}")),
             },
@@ -148,8 +186,8 @@ pub(super) unsafe fn add<'a, 'b>(
     batch.draft.add(name, item)
 }
 
-/// Sends a sender's batch, after waiting for the streams of its device tensors. From here on it
-/// arrives even if this process is killed. After a failure it can be sent again.
+/// Sends a batch that is not a dataset's, after waiting for the streams of its device tensors. From
+/// here on it arrives even if this process is killed. After a failure it can be sent again.
 ///
 /// Ownership: the addresses of its tensors are void from this call on, even if it fails.
 /// Threads: exclusive, on its sender.
@@ -158,11 +196,11 @@ pub extern "C" fn pinlane_batch_mut_send(batch: Option<&mut pinlane_batch_mut>) 
     guard(|| {
         need!(batch);
         batch.draft()?;
+        let (draft, wait) = (&mut batch.draft, wait(batch.timeout_ns));
         match &mut batch.lender {
-            Lender::Sender(to) => {
-                let wait = wait(batch.timeout_ns);
-                batch.draft.hand_to(|tree| to.send_within(tree, wait))?
-            }
+            Lender::Sender(to) => draft.hand_to(|tree| to.send_within(tree, wait))?,
+            Lender::Publisher(to) => draft.hand_to(|tree| to.send_within(tree, wait))?,
+            Lender::Replier(to, lane) => draft.hand_to(|tree| to.send_within(*lane, tree, wait))?,
             Lender::Loader(_) => return batch.sender().map(drop),
         }
         batch.is_open = false;

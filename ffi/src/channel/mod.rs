@@ -16,4 +16,5 @@ pub(crate) use interrupter::pinlane_interrupter;
 pub(crate) use options::pinlane_receiver_options;
 pub(crate) use receiver::fence_stream;
 pub(crate) use receiver::pinlane_receiver;
+pub(crate) use sender::pinlane_sender;
 pub(crate) use stats::pinlane_stats;

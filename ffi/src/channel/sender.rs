@@ -5,7 +5,9 @@ use std::ffi::{c_char, c_void};
 use pinlane::SenderOptions;
 
 use super::pinlane_interrupter;
-use crate::batch::pinlane_batch_mut;
+use crate::batch::{
+    layout, lend_reserved, pinlane_batch_mut, pinlane_dtype, pinlane_tensor_mut, pinlane_value,
+};
 use crate::boundary::{
     address, fault, give, guard, need, optional_text, read_or_default, release, text, versioned,
 };
@@ -14,7 +16,7 @@ use crate::status::{pinlane_bool, pinlane_status, wait};
 /// Writes batches into arenas that its receiver lends it. Once the receiver is gone, calls fail
 /// with PINLANE_CLOSED or PINLANE_PEER_DIED, and raise no signal.
 pub struct pinlane_sender {
-    batch: pinlane_batch_mut<'static, 'static>,
+    pub(crate) batch: pinlane_batch_mut<'static, 'static>,
     message: Vec<u8>,
 }
 
@@ -29,8 +31,11 @@ pub struct pinlane_sender_options {
     pub interrupt_on_signal: pinlane_bool,
     /// Must be zero.
     pub reserved: i32,
+    /// Unless zero, a batch, a reservation or a send waits for the next receiver of the name, once
+    /// this one is gone. The descriptor then changes, so ask for it after each call.
+    pub reconnect: i64,
 }
-versioned!(pinlane_sender_options, reserved);
+versioned!(pinlane_sender_options, reconnect);
 
 /// Connects to the channel `name`, waiting for its receiver to bind it. `options` may be NULL.
 ///
@@ -61,6 +66,7 @@ pub unsafe extern "C" fn pinlane_sender_connect(
             .timeout(wait(timeout_ns))
             .label(label.unwrap_or_default())
             .interrupt_on_signal(options.interrupt_on_signal != 0)
+            .reconnect(options.reconnect != 0)
             .connect(name)?;
         *sender = give(pinlane_sender {
             batch: pinlane_batch_mut::of(connected),
@@ -86,6 +92,43 @@ pub extern "C" fn pinlane_sender_batch(
         sender.batch.open(timeout_ns)?;
         *batch = &raw mut sender.batch;
         Ok(())
+    })
+}
+
+/// Reserves a host tensor in C order for a later batch, and gives its address to fill. It starts with
+/// arbitrary values. Add it with pinlane_batch_mut_insert.
+///
+/// Ownership: `*tensor` is owned, and `*data` is borrowed from it. Threads: exclusive.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn pinlane_sender_reserve(
+    sender: Option<&mut pinlane_sender>,
+    dtype: pinlane_dtype,
+    rank: usize,
+    shape: *const usize,
+    timeout_ns: i64,
+    tensor: Option<&mut *mut pinlane_tensor_mut>,
+    data: Option<&mut *mut c_void>,
+) -> pinlane_status {
+    lend_reserved(tensor, data, || {
+        need!(sender);
+        // SAFETY: the header asks for `rank` sizes.
+        let layout = unsafe { layout(dtype, rank, shape) }?;
+        sender.batch.sender()?.reserve(layout, wait(timeout_ns))
+    })
+}
+
+/// Sends a received batch's value on, or any value inside it. Each tensor is copied once.
+///
+/// Ownership: `value` stays the caller's. Threads: exclusive.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinlane_sender_forward(
+    sender: Option<&mut pinlane_sender>,
+    value: Option<&pinlane_value>,
+    timeout_ns: i64,
+) -> pinlane_status {
+    guard(|| {
+        need!(sender, value);
+        sender.batch.sender()?.forward(&value.0, wait(timeout_ns))
     })
 }
 

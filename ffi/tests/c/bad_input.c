@@ -144,7 +144,7 @@ static void a_struct_may_be_older_or_newer_than_the_library(void) {
   OK(pinlane_receiver_get_stats(ends.receiver, &stats.known));
   CHECK(stats.known.batches == 2 && stats.known.bytes == 99);
 
-  FAILS(pinlane_sender_connect(name, &options.known, PATIENCE, &sender), PINLANE_UNSUPPORTED, "24");
+  FAILS(pinlane_sender_connect(name, &options.known, PATIENCE, &sender), PINLANE_UNSUPPORTED, "32");
   options.later = 0;
   OK(pinlane_sender_connect(name, &options.known, PATIENCE, &sender));
   pinlane_sender_free(sender);

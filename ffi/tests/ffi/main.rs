@@ -9,6 +9,7 @@
 //! | `PYTHON` | An interpreter that has NumPy. |
 //! | `CC`, `CXX`, `TEST_RUNNER` | Optional: the compilers, and what runs their programs. |
 
+mod broadcast;
 mod channels;
 mod devices;
 mod examples;

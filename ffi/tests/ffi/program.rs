@@ -64,7 +64,7 @@ pub fn build(path: impl AsRef<Path>) -> PathBuf {
             .arg("-o")
             .arg(&program)
             .args(pkg_config(&["--libs"]));
-        if !file.starts_with(source("examples")) {
+        if !file.iter().any(|folder| folder == "examples") {
             command.args([
                 "-D_XOPEN_SOURCE=700",
                 "-isystem",

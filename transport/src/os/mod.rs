@@ -19,9 +19,9 @@ pub(crate) mod tests;
 pub use platform::process;
 pub(crate) use platform::store::{StoreMemory, largest_store, store_bytes, sweep_stores};
 pub(crate) use platform::{
-    Bell, BellSet, Exposed, ForkMark, Handle, Link, Listener, Mapping, NameLock, Origin, Peer,
-    Readiness, Segment, UserHold, available_memory, impl_pollable, page_size, process_token,
-    shm_has_room, spawn_quiet, sweep, wait_any,
+    Bell, BellSet, Exposed, ForkMark, Handle, Link, Listener, Mapping, MappingWatch, NameLock,
+    Origin, Peer, Readiness, Segment, UserHold, available_memory, impl_pollable, page_size,
+    process_token, shm_has_room, spawn_quiet, sweep, wait_any,
 };
 
 /// The first bytes of a store's memory, which are the platform's.

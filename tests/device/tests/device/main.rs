@@ -21,6 +21,7 @@ mod pinning;
 mod probe;
 mod routes;
 mod steady;
+mod subscribers;
 mod targets;
 mod unrelated_work;
 mod upload;

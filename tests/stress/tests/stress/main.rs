@@ -2,6 +2,7 @@
 
 #![cfg(all(pinlane_faults, target_os = "linux"))]
 
+mod broadcast;
 mod cost;
 mod deaths;
 mod garbage;

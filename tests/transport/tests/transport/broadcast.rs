@@ -386,3 +386,31 @@ fn a_forked_child_keeps_its_batch_and_in_the_end_nothing_is_left() {
     })
     .run();
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_killed_subscribers_forked_child_keeps_its_batch_until_it_ends() {
+    let options = PublisherOptions::new().keep_latest(false);
+    let mut publisher = options.bind(&unique_name()).unwrap();
+    let mut parent = Role::new(&[publisher.name()], |args| {
+        let mut subscriber = Subscriber::connect(args[0]).unwrap();
+        let held = expect(&mut subscriber, 0);
+        // The body runs when this process has died, and waits for the test's word.
+        let _child = test_support::linux::Forked::new(|| {
+            test_support::hear_parent();
+            test_support::tell_parent(&pattern::check(&held).to_string());
+        });
+        test_support::tell_parent("forked");
+        std::thread::sleep(PATIENCE);
+    })
+    .spawn();
+    publisher.wait_for_subscribers(1, PATIENCE).unwrap();
+    publish(&mut publisher, 0, MIB);
+    assert_eq!(parent.hear(), "forked");
+    parent.signal(libc::SIGKILL);
+    eventually(|| publisher.subscribers() == 0);
+    (1..20).for_each(|seed| publish(&mut publisher, seed, MIB));
+    parent.tell("check");
+    assert_eq!(parent.hear(), "0");
+    eventually(|| publisher.stats().held_bytes == 0);
+}

@@ -5,7 +5,7 @@ use crate::broadcast::lane::{ArenaId, Notice, Page, Release, Role, Trailer, reas
 use crate::channel::lane::protocol::{self, MAX_FRAME};
 use crate::channel::lane::{Consumer, Producer, SharedPage};
 use crate::error::{Result, bail};
-use crate::os::{Link, Segment};
+use crate::os::{Link, MappingWatch, Segment};
 use crate::step::Step;
 use slab::Slab;
 use smallvec::SmallVec;
@@ -33,6 +33,8 @@ pub struct Reader {
     pub page: SharedPage<Page>,
     /// It has closed, died or broken the protocol, and is offered nothing more.
     pub has_left: bool,
+    /// Watches the reader's mapping of the page.
+    watch: MappingWatch,
     batches: Producer,
     releases: Consumer,
     posted: u64,
@@ -46,13 +48,20 @@ pub struct Reader {
 }
 
 impl Reader {
-    pub fn new(id: u64, role: Role, link: Arc<Link>, page: SharedPage<Page>) -> Self {
+    pub fn new(
+        id: u64,
+        role: Role,
+        link: Arc<Link>,
+        page: SharedPage<Page>,
+        watch: MappingWatch,
+    ) -> Self {
         Self {
             id,
             role,
             link,
             page,
             has_left: false,
+            watch,
             batches: Producer::default(),
             releases: Consumer::default(),
             posted: 0,
@@ -234,6 +243,12 @@ impl Reader {
 
     pub fn holds_blocks(&self) -> bool {
         !self.holds.is_empty() || self.has_unsent()
+    }
+
+    /// After the link's end: whether a child that the reader forked may still view its blocks.
+    pub fn is_survived(&mut self) -> bool {
+        self.collect_releases();
+        self.holds_blocks() && self.watch.is_mapped()
     }
 
     /// Tells the reader of arenas that have left their pool. Returns whether it has any others.

@@ -6,9 +6,10 @@ use super::reader::Reader;
 use crate::broadcast::lane::{Join, Notice, Role, reason};
 use crate::channel::lane::SharedPage;
 use crate::channel::lane::protocol::{self, Failure, FrameReader};
+use crate::channel::wait::sooner;
 use crate::error::{Result, bail};
 use crate::lock;
-use crate::os::{self, Bell, Link, Listener, Origin, Received};
+use crate::os::{self, Bell, Link, Listener, MappingWatch, Origin, Received};
 use crate::step::Step;
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
@@ -17,6 +18,8 @@ use std::time::Duration;
 
 /// While batches flow, releases wake nobody, and are collected this often at least.
 const TICK: Duration = Duration::from_millis(5);
+/// How often the children of dead readers are looked at.
+const CHILD_TICK: Duration = Duration::from_millis(50);
 /// How often readers are told of arenas that have left the pool.
 const IDLE_TICK: Duration = Duration::from_secs(1);
 
@@ -81,6 +84,7 @@ impl Service {
             owner_bell,
             joining: Vec::new(),
             joined: 0,
+            survived: Vec::new(),
         };
         let thread = os::spawn_quiet("pinlane-readers", move || worker.run(&closed))?;
         Ok(Self {
@@ -129,15 +133,19 @@ struct Worker {
     /// The links whose handshake is not done.
     joining: Vec<(Arc<Link>, FrameReader)>,
     joined: u64,
+    /// The readers that are gone, but whose forked children may still view their blocks.
+    survived: Vec<Reader>,
 }
 
 impl Worker {
     fn run(mut self, closed: &mpsc::Sender<bool>) {
         let shared = self.shared.clone();
         loop {
+            self.survived.retain_mut(Reader::is_survived);
             let mut readers = lock(&shared.readers);
             let timeout = self.tend(&mut readers);
-            let is_over = readers.is_closing && readers.all.is_empty();
+            let timeout = sooner(timeout, (!self.survived.is_empty()).then_some(CHILD_TICK));
+            let is_over = readers.is_closing && readers.all.is_empty() && self.survived.is_empty();
             if readers.is_closing && self.listener.take().is_some() {
                 self.joining.clear();
                 Step::OwnerClosing.reached();
@@ -222,10 +230,12 @@ impl Worker {
         }
     }
 
-    fn read_wake_ups(&self, index: usize, link: &Link) {
+    fn read_wake_ups(&mut self, index: usize, link: &Link) {
         if link.receive(&mut [0; 256], &mut VecDeque::new()) == Received::Closed {
             let readers = &mut *lock(&self.shared.readers);
-            self.dismiss(&mut readers.all.remove(index), &mut readers.returned);
+            let mut reader = readers.all.remove(index);
+            self.dismiss(&mut reader, &mut readers.returned);
+            self.survived.push(reader);
         }
     }
 
@@ -266,15 +276,14 @@ impl Worker {
             bail!(InvalidInput, "this name has no reader of the kind {role:?}");
         }
         let (page, segment) = SharedPage::create()?;
-        self.joined += 1;
-        let mut reader = Reader::new(self.joined, role, link.clone(), page);
         Step::ReaderMade.reached();
         // Under the lock, so that every send that starts after `connect` has returned meets it.
         let mut readers = lock(&self.shared.readers);
-        link.send(
-            &greeting(Ok(())),
-            &[segment.handle(), self.owner_bell.handle()],
-        )?;
+        let watch = MappingWatch::pass(segment, |page| {
+            link.send(&greeting(Ok(())), &[page, self.owner_bell.handle()])
+        })?;
+        self.joined += 1;
+        let mut reader = Reader::new(self.joined, role, link.clone(), page, watch);
         if let (Role::Latest, Some(newest)) = (role, &readers.newest) {
             reader.offer(newest.clone(), false);
         }

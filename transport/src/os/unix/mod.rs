@@ -31,10 +31,13 @@ mod sweep;
 mod readiness;
 mod segment;
 
+mod mapping_watch;
+
 pub(crate) use fork::{ForkMark, Origin, UserHold, process_token};
 pub(crate) use handle::{Exposed, Handle, impl_pollable};
 pub(crate) use link::{Link, Listener};
 pub(crate) use mapping::Mapping;
+pub(crate) use mapping_watch::MappingWatch;
 pub(crate) use memory::{available_memory, shm_has_room};
 pub(crate) use name_lock::NameLock;
 pub(crate) use page::page_size;

@@ -1,5 +1,6 @@
 //! Windows has no fork, so every handle is in the process that made it.
 
+use super::{Handle, Segment};
 use crate::error::Result;
 use crate::os::names;
 use std::sync::OnceLock;
@@ -48,5 +49,18 @@ pub(crate) enum ForkMark {}
 impl ForkMark {
     pub(crate) fn has_living_child(self) -> bool {
         match self {}
+    }
+}
+
+/// A peer's mapping of a segment, which no child inherits.
+pub(crate) struct MappingWatch;
+
+impl MappingWatch {
+    pub(crate) fn pass(segment: Segment, send: impl FnOnce(&Handle) -> Result<()>) -> Result<Self> {
+        send(segment.handle()).map(|()| Self)
+    }
+
+    pub(crate) fn is_mapped(&self) -> bool {
+        false
     }
 }

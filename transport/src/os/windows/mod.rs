@@ -13,7 +13,7 @@ pub(super) mod store;
 mod user;
 mod wake;
 
-pub(crate) use fork::{ForkMark, Origin, UserHold, process_token};
+pub(crate) use fork::{ForkMark, MappingWatch, Origin, UserHold, process_token};
 pub(crate) use handle::{Exposed, Handle, impl_pollable};
 pub(crate) use link::Link;
 pub(crate) use listener::Listener;

@@ -1,0 +1,7 @@
+//! Publishers, repliers and subscribers.
+
+mod publisher;
+
+mod replier;
+
+mod subscriber;
