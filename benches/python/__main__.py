@@ -17,14 +17,16 @@ import diagnosis
 import idle
 import lists
 import memory
+import queues
 import tables
 import throughput
 import torch
+import trainers
 import training
 from cases import CASES
 from loaders import OURS, STOCK, WORKERS
 
-PARTS = [*CASES, "idle", "memory", "cache", "list", "training", "diagnosis"]
+PARTS = [*CASES, "idle", "memory", "cache", "list", "training", "diagnosis", "queue", "trainers"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -90,6 +92,10 @@ def main() -> None:
         training.compare(rounds)
     if "diagnosis" in parts:
         diagnosis.compare(rounds, seconds)
+    if "queue" in parts:
+        queues.compare(rounds)
+    if "trainers" in parts:
+        trainers.compare(rounds)
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
 Importing this package imports no torch and touches no GPU. The loader is in `pinlane.torch`.
 """
 
-from ._channel import Receiver, Sender
+from ._broadcast import Publisher, Replier, Subscriber
+from ._channel import Receiver, Replies, Sender
 from ._native import (
     Arena,
     ClosedError,
@@ -15,6 +16,7 @@ from ._native import (
     clean,
 )
 from ._probe import probe
+from ._queue import Queue
 from ._shared_list import SharedList
 from ._values import Ragged, Tagged
 
@@ -23,11 +25,16 @@ __all__ = [
     "ClosedError",
     "Error",
     "PeerDiedError",
+    "Publisher",
+    "Queue",
     "Ragged",
     "Receiver",
+    "Replier",
+    "Replies",
     "Reservation",
     "Sender",
     "SharedList",
+    "Subscriber",
     "Tagged",
     "Tensor",
     "__version__",

@@ -16,11 +16,14 @@ if TYPE_CHECKING:
 
 Backing = Literal["auto", "shm", "memfd"]
 
-_PACKER = Packer()
+PACKER = Packer()
+# How often asyncio looks for the next peer of an end that reconnects.
+RECONNECT_SECONDS = 0.05
 
 
-class _End:
-    _end: _native.Sender | _native.Receiver
+class End:
+    _end: Any
+    _recheck_seconds: float | None = None
     _waiter: "Waiter | None" = None
 
     def close(self) -> None:
@@ -37,7 +40,7 @@ class _End:
         from ._awaiting import Waiter
 
         if not self._waiter or self._waiter.loop is not asyncio.get_running_loop():
-            self._waiter = Waiter(self._end.fileno)
+            self._waiter = Waiter(self._end.fileno, self._recheck_seconds)
         return self._waiter
 
     def __enter__(self) -> "Self":
@@ -47,13 +50,8 @@ class _End:
         self.close()
 
 
-class Sender(_End):
-    """One lane to the receiver of the channel `name`, which has `timeout` seconds to appear."""
-
-    _end: _native.Sender
-
-    def __init__(self, name: str, *, timeout: float | None = 30) -> None:
-        self._end = _native.Sender(name, timeout)
+class SendingEnd(End):
+    _end: _native.Sender | _native.Publisher
 
     def send(self, obj: Any, timeout: float | None = None) -> None:
         """Copy the arrays in `obj` into shared memory, and post it.
@@ -62,13 +60,13 @@ class Sender(_End):
         can be read in any language. Ordered dicts and other keys can be read in Python. Anything
         else is pickled, with its arrays kept apart.
 
-        It waits while the receiver is behind; after a `TimeoutError` nothing has been sent.
+        It waits while a reader is behind; after a `TimeoutError` nothing has been sent.
         """
-        self._end.send(obj, timeout, _PACKER)
+        self._end.send(obj, timeout, PACKER)
 
     async def send_async(self, obj: Any, timeout: float | None = None) -> None:
         """As `send`. Keep the arrays unchanged until it returns. If cancelled, it sends nothing."""
-        outgoing = _native.Outgoing(obj, _PACKER)
+        outgoing = _native.Outgoing(obj, PACKER)
         try:
             await self._in_running_loop().repeat(lambda: self._end.try_send(outgoing), timeout)
         finally:
@@ -99,7 +97,78 @@ class Sender(_End):
         return await self._in_running_loop().repeat(lambda: self.reserve(shape, dtype, 0), timeout)
 
 
-class Receiver(_End):
+class ReceivingEnd(End):
+    _end: _native.Receiver | _native.Subscriber
+    _unpacker: Unpacker
+
+    def recv(self, timeout: float | None = None) -> Any:
+        """The next batch. Its arrays are views of shared memory, and stay valid while they live.
+
+        Raises `TimeoutError`, `ClosedError` at the end of the stream, and `PeerDiedError` for a
+        peer's death. A `Receiver` raises that once for each sender, and stays usable.
+        """
+        return self._end.recv(timeout, self._unpacker)
+
+    async def recv_async(self, timeout: float | None = None) -> Any:
+        """As `recv`. If cancelled, it takes no batch."""
+        return await self._in_running_loop().repeat(lambda: self.recv(0), timeout)
+
+    async def __aiter__(self) -> AsyncIterator[Any]:
+        while True:
+            try:
+                yield await self.recv_async()
+            except _native.ClosedError:
+                return
+
+    def __iter__(self) -> Iterator[Any]:
+        """The batches, until the stream ends or this end is closed."""
+        while True:
+            try:
+                yield self.recv()
+            except _native.ClosedError:
+                return
+
+    def stats(self) -> dict[str, Any]:
+        """Counters of batches, routes, memory and waiting."""
+        return self._end.stats()
+
+    def fileno(self) -> int:
+        """A descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
+        return self._end.fileno()
+
+
+class Sender(SendingEnd):
+    """One lane to the receiver of the channel `name`, which has `timeout` seconds to appear.
+
+    With `reconnect`, the receiver's end is no error: a send waits for the next one of that name.
+    """
+
+    _end: _native.Sender
+
+    def __init__(self, name: str, *, timeout: float | None = 30, reconnect: bool = False) -> None:
+        self._end = _native.Sender(name, timeout, reconnect)
+        self._recheck_seconds = RECONNECT_SECONDS if reconnect else None
+
+    def replies(
+        self,
+        *,
+        timeout: float | None = 30,
+        arrays: Arrays | None = None,
+        allow_pickle: bool = False,
+    ) -> "Replies":
+        """What the channel's `Replier` sends to this lane. Call it before the first request."""
+        unpacker = Unpacker(arrays=arrays, allow_pickle=allow_pickle)
+        return Replies(_native.Subscriber.of_replies(self._end, timeout), unpacker)
+
+
+class Replies(ReceivingEnd):
+    """The replies to one sender, from `Sender.replies`. Its arrays are yours to change."""
+
+    def __init__(self, end: _native.Subscriber, unpacker: Unpacker) -> None:
+        self._end, self._unpacker = end, unpacker
+
+
+class Receiver(ReceivingEnd):
     """Listens on the channel `name`, for any number of senders.
 
     Each array arrives as the type that was sent, unless `arrays` names one library for all.
@@ -152,40 +221,13 @@ class Receiver(_End):
         if stream is not None:
             self._end.set_fence_stream(stream)
 
-    def recv(self, timeout: float | None = None) -> Any:
-        """The next batch. Its arrays are views of shared memory, and stay valid while they live.
+    def recv_from(self, timeout: float | None = None) -> tuple[Any, int]:
+        """As `recv`, with the number of the lane that the batch came on, for a `Replier`."""
+        return self._end.recv_from(timeout, self._unpacker)
 
-        Raises `TimeoutError`, `ClosedError` at the end of the stream, and `PeerDiedError` once for
-        each sender that dies. The receiver stays usable.
-        """
-        return self._end.recv(timeout, self._unpacker)
-
-    async def recv_async(self, timeout: float | None = None) -> Any:
-        """As `recv`. If cancelled, it takes no batch."""
-        return await self._in_running_loop().repeat(lambda: self.recv(0), timeout)
-
-    async def __aiter__(self) -> AsyncIterator[Any]:
-        while True:
-            try:
-                yield await self.recv_async()
-            except _native.ClosedError:
-                return
-
-    def __iter__(self) -> Iterator[Any]:
-        """The batches, until the stream ends or this receiver is closed."""
-        while True:
-            try:
-                yield self.recv()
-            except _native.ClosedError:
-                return
-
-    def stats(self) -> dict[str, Any]:
-        """Counters of batches, routes, memory and waiting."""
-        return self._end.stats()
-
-    def fileno(self) -> int:
-        """A descriptor for `select`. When it is readable, try `recv(timeout=0)`."""
-        return self._end.fileno()
+    async def recv_from_async(self, timeout: float | None = None) -> tuple[Any, int]:
+        """As `recv_from`. If cancelled, it takes no batch."""
+        return await self._in_running_loop().repeat(lambda: self.recv_from(0), timeout)
 
 
 def checked_count(name: str, value: int | None) -> int | None:

@@ -6,11 +6,14 @@ can be opened any number of times, also after its worker has died, and leaks not
 
 import multiprocessing
 import os
+import pickle
 from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
+
+from ._descriptors import Depot
 
 Reference = tuple[Any, ...]
 
@@ -27,6 +30,13 @@ def mark_as_private(storage: torch.UntypedStorage) -> torch.UntypedStorage:
 
 def is_shared_on_purpose(storage: torch.UntypedStorage) -> bool:
     return storage.is_shared() and storage._cdata not in _private
+
+
+def _descriptor_of(storage: Any) -> int:
+    """Negative for a storage that is shared by name."""
+    with suppress(RuntimeError):
+        return int(storage._get_shared_fd())
+    return -1
 
 
 def _identity(descriptor: int) -> tuple[int, int] | None:
@@ -52,10 +62,8 @@ class SharedStorages:
         """`None` for a storage that has to be copied."""
         if storage.device.type != "cpu" or not is_shared_on_purpose(storage):
             return None
-        descriptor = -1
+        descriptor = _descriptor_of(storage)
         reference: Reference | None = None
-        with suppress(RuntimeError):
-            descriptor = storage._get_shared_fd()
         if descriptor >= 0:
             if (identity := _identity(descriptor)) in self._inherited:
                 reference = ("descriptor", storage.nbytes(), identity, os.getpid(), descriptor)
@@ -70,7 +78,27 @@ class SharedStorages:
         return reference
 
 
+def lasting_reduction(storage: Any, depot: Depot | None) -> tuple[Any, ...] | None:
+    """How a queue's getter opens a shared storage, once, even after its putter has dropped it.
+
+    `None` for a storage that has to be copied.
+    """
+    if storage.device.type != "cpu" or not storage.nbytes() or not is_shared_on_purpose(storage):
+        return None
+    cls, descriptor = torch.UntypedStorage, _descriptor_of(storage)
+    if descriptor >= 0 and depot:
+        return reductions.rebuild_storage_fd, (cls, depot.keep(descriptor), storage.nbytes())
+    if descriptor < 0 and storage.filename is None:
+        where = storage._share_filename_cpu_()
+        storage._shared_incref()
+        return reductions.rebuild_storage_filename, (cls, *where)
+    return None
+
+
 def open_reference(kind: str, *where: Any) -> torch.UntypedStorage:
+    if kind == "reduction":
+        rebuild, arguments = pickle.loads(where[0])
+        return rebuild(*arguments)  # type: ignore[no-any-return]
     key = where[1]  # the name, or the identity of the file
     storage: Any = reductions.storage_from_cache(torch.UntypedStorage, key)
     if storage is None:

@@ -32,7 +32,7 @@ impl Mapping {
         let arena = &slf.get().0;
         let layout = Layout::of::<u8>([arena.len()])?;
         // SAFETY: the object holds the arena, which holds its mapping.
-        Ok(unsafe { buffer::export(view, flags, slf.as_any(), arena.as_ptr(), &layout) }?)
+        Ok(unsafe { buffer::export(view, flags, slf.as_any(), arena.as_ptr(), &layout, false) }?)
     }
 
     unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {

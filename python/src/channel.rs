@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use pinlane::{Layout, ReceiverOptions, SenderOptions};
+use pinlane::{Event, Layout, ReceiverOptions, SenderOptions};
 use pyo3::{
     exceptions::{PyTypeError, PyValueError},
     prelude::*,
@@ -14,7 +14,7 @@ use crate::{
     fence::named_stream,
     guarded::{Deadline, Guarded},
     outgoing::Outgoing,
-    outlet::Outlet,
+    outlet::{Outlet, Sends},
     reservation::Reservation,
     stats,
     tree::{self, ArrayType},
@@ -76,6 +76,37 @@ impl Receiver {
         tree::to_object(batch.into_value(), unpacker)
     }
 
+    /// As `recv`, with the batch's lane.
+    fn recv_from<'py>(
+        &self,
+        timeout: Option<f64>,
+        unpacker: &Bound<'py, PyAny>,
+    ) -> Result<(Bound<'py, PyAny>, u64)> {
+        let (py, deadline) = (unpacker.py(), Deadline::after(timeout)?);
+        let batch = (self.0).wait(py, deadline, |receiver, wait| receiver.recv_within(wait))?;
+        let lane = batch.lane().get();
+        Ok((tree::to_object(batch.into_value(), unpacker)?, lane))
+    }
+
+    /// A lane with its next batch, or with `None` once it has ended, in good order or not.
+    fn next_event<'py>(
+        &self,
+        timeout: Option<f64>,
+        unpacker: &Bound<'py, PyAny>,
+    ) -> Result<(u64, Option<Bound<'py, PyAny>>)> {
+        let (py, deadline) = (unpacker.py(), Deadline::after(timeout)?);
+        loop {
+            match (self.0).wait(py, deadline, |receiver, wait| receiver.next_event(wait))? {
+                Event::Batch(batch) => {
+                    let lane = batch.lane().get();
+                    return Ok((lane, Some(tree::to_object(batch.into_value(), unpacker)?)));
+                }
+                Event::Ended(lane) | Event::Lost(lane, _) => return Ok((lane.get(), None)),
+                _ => {}
+            }
+        }
+    }
+
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
         let (stats, reason) = self.0.with(py, |it| Ok((it.stats(), it.route_reason())))?;
         let dict = stats::of_receiver(py, &stats)?;
@@ -100,13 +131,21 @@ impl Receiver {
 }
 
 #[pyclass(frozen, module = "pinlane._native")]
-pub struct Sender(Guarded<pinlane::Sender>);
+pub struct Sender(pub Guarded<pinlane::Sender>);
+
+impl Sender {
+    fn advance(&self, py: Python<'_>, outgoing: &mut Outgoing, deadline: Deadline) -> Result<()> {
+        outgoing.advance(py, &self.0, deadline, |value| {
+            (self.0).wait(py, deadline, |sender, wait| sender.send_within(value, wait))
+        })
+    }
+}
 
 #[pymethods]
 impl Sender {
     #[new]
-    fn new(py: Python<'_>, name: &str, timeout: Option<f64>) -> Result<Self> {
-        let options = SenderOptions::new().interrupt_on_signal(true);
+    fn new(py: Python<'_>, name: &str, timeout: Option<f64>, reconnect: bool) -> Result<Self> {
+        let options = (SenderOptions::new().interrupt_on_signal(true)).reconnect(reconnect);
         let connect = |wait| options.clone().timeout(wait).connect(name);
         let sender = Deadline::after(timeout)?.run(py, connect)??;
         Ok(Self(Guarded::new("Sender", sender)))
@@ -119,12 +158,12 @@ impl Sender {
         packer: &Bound<'_, PyAny>,
     ) -> Result<()> {
         let deadline = Deadline::after(timeout)?;
-        Outgoing::new(object, packer)?.advance(object.py(), &self.0, deadline)
+        self.advance(object.py(), &mut Outgoing::new(object, packer)?, deadline)
     }
 
     /// Goes on with a send. `TimeoutError` says that it has to wait.
     fn try_send(&self, py: Python<'_>, outgoing: &mut Outgoing) -> Result<()> {
-        outgoing.advance(py, &self.0, Deadline::after(Some(0.0))?)
+        self.advance(py, outgoing, Deadline::after(Some(0.0))?)
     }
 
     fn reserve(
@@ -135,14 +174,7 @@ impl Sender {
         is_torch: bool,
         timeout: Option<f64>,
     ) -> Result<Reservation> {
-        let sent_as = if is_torch {
-            ArrayType::Torch
-        } else {
-            ArrayType::Numpy
-        };
-        let layout = sent_as.mark(Layout::new(dtype.parse()?, shape)?);
-        let block = Outlet::new(py, &self.0, Deadline::after(timeout)?).reserve(&layout)?;
-        Ok(Reservation::new(block, is_torch))
+        reserve(py, &self.0, shape, dtype, is_torch, timeout)
     }
 
     fn fileno(&self, py: Python<'_>) -> Result<i64> {
@@ -152,4 +184,23 @@ impl Sender {
     fn close(&self, py: Python<'_>) {
         self.0.close(py, drop);
     }
+}
+
+/// Room for an array that the user fills, in the memory of any handle that sends.
+pub fn reserve(
+    py: Python<'_>,
+    handle: &Guarded<impl Sends>,
+    shape: Vec<usize>,
+    dtype: &str,
+    is_torch: bool,
+    timeout: Option<f64>,
+) -> Result<Reservation> {
+    let sent_as = if is_torch {
+        ArrayType::Torch
+    } else {
+        ArrayType::Numpy
+    };
+    let layout = sent_as.mark(Layout::new(dtype.parse()?, shape)?);
+    let block = Outlet::new(py, handle, Deadline::after(timeout)?).reserve(&layout)?;
+    Ok(Reservation::new(block, is_torch))
 }

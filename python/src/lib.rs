@@ -9,10 +9,14 @@ mod interop;
 mod loader;
 mod outgoing;
 mod outlet;
+mod publisher;
+mod queue;
+mod read_only;
 mod reservation;
 mod shared_list;
 mod stats;
 mod store;
+mod subscriber;
 mod tensor;
 mod tree;
 
@@ -58,10 +62,13 @@ mod _native {
         },
         outgoing::Outgoing,
         probe,
+        publisher::{Publisher, Replier},
+        queue::{Getter, Putter, Queue},
         reservation::Reservation,
         run_command,
         shared_list::{ListBuilder, PickleList},
         store::Store,
+        subscriber::Subscriber,
         tensor::{Tensor, to_torch, torch_dtypes},
     };
 

@@ -2,13 +2,13 @@
 
 use std::mem;
 
-use pinlane::{Sender, TensorMut, Value};
+use pinlane::{TensorMut, Value};
 use pyo3::prelude::*;
 
 use crate::{
     error::Result,
     guarded::{Deadline, Guarded},
-    outlet::Outlet,
+    outlet::{Outlet, Sends},
     tree::{self, Source},
 };
 
@@ -30,12 +30,13 @@ enum Stage {
 }
 
 impl Outgoing {
-    /// Copies what is left to copy, and sends. After a timeout it can be called again.
+    /// Copies what is left to copy, and calls `post`. After a timeout it can be called again.
     pub fn advance(
         &mut self,
         py: Python<'_>,
-        sender: &Guarded<Sender>,
+        sender: &Guarded<impl Sends>,
         deadline: Deadline,
+        post: impl FnOnce(&mut Value<TensorMut>) -> Result<()>,
     ) -> Result<()> {
         if let Stage::Copying(shape, tensors) = &mut self.stage {
             let mut outlet = Outlet::new(py, sender, deadline);
@@ -53,7 +54,7 @@ impl Outgoing {
             self.stage = Stage::Ready(mem::take(shape).map(next));
         }
         if let Stage::Ready(value) = &mut self.stage {
-            sender.wait(py, deadline, |sender, wait| sender.send_within(value, wait))?;
+            post(value)?;
             self.stage = Stage::Over;
             for source in self.sources.drain(..) {
                 source.reservation(py).inspect(|it| it.finish());

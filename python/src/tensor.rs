@@ -221,11 +221,15 @@ impl Tensor {
         let versioned = max_version.is_some_and(|(major, _)| major >= 1);
         let (layout, device) = (self.0.layout(), self.0.device());
         let target = dl_device.unwrap_or(self.__dlpack_device__());
-        if target == self.__dlpack_device__() && copy != Some(true) {
+        // torch ignores DLPack's read-only flag, so only a consumer that insists gets such a view.
+        let is_read_only = self.0.is_read_only();
+        let must_copy = is_read_only && device.is_cpu() && !(versioned && copy == Some(false));
+        if target == self.__dlpack_device__() && copy != Some(true) && !must_copy {
+            let flags = DLManagedTensorVersioned::READ_ONLY * u64::from(is_read_only);
             self.hand_to_stream(stream)?;
             let memory = (self.0.as_ptr(), layout, &device);
             // SAFETY: a tensor's memory lives as long as any clone of it.
-            return Ok(unsafe { export(py, memory, versioned.then_some(0), self.0.clone()) }?);
+            return Ok(unsafe { export(py, memory, versioned.then_some(flags), self.0.clone()) }?);
         }
         if target != HOST || copy == Some(false) {
             return Err(PyBufferError::new_err(format!(
@@ -257,8 +261,18 @@ impl Tensor {
             return Err(PyBufferError::new_err(message));
         }
         buffer::refuse_shapeless_writer(slf.py(), flags)?;
+        let (data, is_read_only) = (tensor.as_ptr(), tensor.is_read_only());
         // SAFETY: the object holds the tensor, which holds its memory.
-        unsafe { buffer::export(view, flags, slf.as_any(), tensor.as_ptr(), tensor.layout()) }
+        unsafe {
+            buffer::export(
+                view,
+                flags,
+                slf.as_any(),
+                data,
+                tensor.layout(),
+                is_read_only,
+            )
+        }
     }
 
     unsafe fn __releasebuffer__(&self, view: *mut ffi::Py_buffer) {

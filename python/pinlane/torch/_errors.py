@@ -50,12 +50,14 @@ class _KeyMessage(_Message):
     __repr__ = _Message.__str__
 
 
-def report_error(error: BaseException, worker: int) -> bytes:
+def report_error(error: BaseException, worker: int | None) -> bytes:
+    """`worker` is `None` for the server of a shared loader."""
     text = "".join(traceback.format_exception(error))
     is_spawned = type(multiprocessing.current_process()).__name__.startswith("Spawn")
     if _FAILS_AFTER_FORK.search(text) and not is_spawned:
         text += _FORK_ADVICE
-    where = f"Caught {type(error).__name__} in DataLoader worker process {worker}."
+    process = "the loader's server" if worker is None else f"DataLoader worker process {worker}"
+    where = f"Caught {type(error).__name__} in {process}."
     return pickle.dumps((_take_apart(error, ()), f"{where}\nOriginal {text}"))
 
 

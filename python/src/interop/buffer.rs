@@ -177,7 +177,7 @@ pub fn read<R>(
     visit(buffer).map(Some)
 }
 
-/// Answers `__getbuffer__` with writable host memory.
+/// Answers `__getbuffer__` with host memory.
 ///
 /// # Safety
 ///
@@ -189,8 +189,13 @@ pub unsafe fn export(
     owner: &Bound<'_, PyAny>,
     data: *mut u8,
     layout: &Layout,
+    is_read_only: bool,
 ) -> PyResult<()> {
     let asks = |flag| flags & flag == flag;
+    if is_read_only && asks(ffi::PyBUF_WRITABLE) {
+        let message = "this tensor is read-only, since other processes read it too: copy it";
+        return Err(PyBufferError::new_err(message));
+    }
     let dtype = layout.dtype();
     let format = FORMATS.iter().find(|(known, _)| *known == dtype);
     if format.is_none() && asks(ffi::PyBUF_FORMAT) {
@@ -232,7 +237,7 @@ pub unsafe fn export(
         view.obj = owner.clone().into_ptr();
         view.len = layout.byte_len() as isize;
         view.itemsize = dtype.size() as isize;
-        view.readonly = 0;
+        view.readonly = is_read_only.into();
         view.ndim = if asks(ffi::PyBUF_ND) {
             rank as c_int
         } else {

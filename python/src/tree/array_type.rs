@@ -1,7 +1,7 @@
 //! The Python type of an array, which travels as its layout's hint.
 
 use pinlane::Layout;
-use pyo3::{exceptions::PyValueError, prelude::*};
+use pyo3::{exceptions::PyValueError, intern, prelude::*, types::PyString};
 
 /// What an array was when it was sent, or what it is to become.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +32,13 @@ impl ArrayType {
         let found = NAMES.iter().find(|(known, _)| *known == name);
         let unknown = || PyValueError::new_err(format!("no array type is called {name:?}"));
         found.map(|&(_, found)| found).ok_or_else(unknown)
+    }
+
+    /// The library that a `_packing.Unpacker` wants for all arrays.
+    pub fn wanted_by(unpacker: &Bound<'_, PyAny>) -> PyResult<Option<Self>> {
+        let name = unpacker.getattr(intern!(unpacker.py(), "arrays"))?;
+        let name: Option<Bound<'_, PyString>> = name.extract()?;
+        name.map(|name| Self::named(name.to_str()?)).transpose()
     }
 
     /// The type that a layout's hint names. An unknown hint counts as none.

@@ -24,7 +24,7 @@ use crate::error::Result;
 /// The tag of a pickled object.
 pub const PICKLE: &str = "pickle";
 /// The tag of a dict whose keys are not all text: a list of keys and a list of values.
-const DICT: &str = "python.dict";
+pub const DICT: &str = "python.dict";
 
 /// Whether a tag is one that `pinlane._packing` writes and reads.
 fn is_reserved(tag: &str) -> bool {

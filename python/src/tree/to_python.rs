@@ -7,7 +7,7 @@ use pyo3::{
     intern,
     prelude::*,
     sync::PyOnceLock,
-    types::{PyBytes, PyDict, PyList, PyString, PyTuple},
+    types::{PyBytes, PyDict, PyList, PyTuple},
 };
 
 use super::{
@@ -27,10 +27,9 @@ type Received = Value<pinlane::Tensor>;
 /// `_packing.Unpacker`.
 pub fn to_object<'py>(value: Received, unpacker: &Object<'py>) -> Result<Object<'py>> {
     let py = unpacker.py();
-    let arrays: Option<Bound<'_, PyString>> = unpacker.getattr(intern!(py, "arrays"))?.extract()?;
     let builder = Builder {
         py,
-        arrays: (arrays.map(|name| ArrayType::named(name.to_str()?))).transpose()?,
+        arrays: ArrayType::wanted_by(unpacker)?,
         unpacker: Some(unpacker),
         texts: &[],
     };

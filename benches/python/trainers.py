@@ -1,0 +1,107 @@
+"""Four trainers that read the same `jpeg` batches, beside one that has a loader to itself."""
+
+import logging
+import multiprocessing
+import os
+import socket
+from collections import deque
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from functools import partial
+from itertools import islice
+from statistics import median
+from typing import Any
+
+import psutil
+import turns
+from loaders import OURS, STOCK, WORKERS
+from report import spread, table, verdict
+from workloads import Jpeg
+
+import pinlane.torch
+
+_TRAINERS, _WARM_UP, _BATCHES, _TARGET = 4, 12, 64, 1.15
+
+Join = Callable[[], Iterable[Any]]
+"""Gives a trainer its loader."""
+
+
+def _start(function: Callable[[], object]) -> None:
+    multiprocessing.get_context("fork").Process(target=function).start()
+
+
+def _alone(dataset: Jpeg) -> Join:
+    return lambda: OURS(dataset, dataset.batch_size, num_workers=WORKERS)
+
+
+def _served(dataset: Jpeg) -> Join:
+    name = f"bench-{os.getpid()}"
+    _start(lambda: pinlane.torch.serve(_alone(dataset)(), name, _TRAINERS))
+    return lambda: pinlane.torch.SharedLoader(name)
+
+
+def _tensorsocket(dataset: Jpeg) -> Join:
+    from tensorsocket import consumer, producer
+
+    # Its import turns on every library's debug log, and it would listen on every interface.
+    logging.getLogger().setLevel(logging.WARNING)
+    producer.LOCALHOST = consumer.LOCALHOST = "tcp://127.0.0.1"
+    with ExitStack() as stack:
+        servers = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(4)]
+        port, ack_port, *hearts = (server.getsockname()[1] for server in servers)
+    ports = port, ack_port, tuple(hearts)
+
+    def produce() -> None:
+        loader = STOCK(dataset, dataset.batch_size, num_workers=WORKERS)
+        # Without a GPU it pickles a whole group of batches for each one, so groups of one are best.
+        source = producer.TensorProducer(loader, *ports, rubber_band_pct=0, producer_batch_size=1)
+        while len(source.hb.consumers) < _TRAINERS:
+            source.heartbeat_thread.join(0.05)
+        deque(source, 0)
+
+    _start(produce)
+    return lambda: consumer.TensorConsumer(*ports, batch_size=dataset.batch_size)
+
+
+def _measure(set_up: Callable[[Jpeg], Join], trainers: int, dataset: Jpeg) -> turns.Figures:
+    """This process is one of the trainers. They only take batches."""
+    try:
+        join = set_up(dataset)
+        for _ in range(trainers - 1):
+            _start(lambda: deque(join(), 0))
+        batches = iter(join())
+        next(batches)
+        watch = turns.Stopwatch()
+        deque(islice(batches, _WARM_UP - 1), 0)
+        watch.restart()
+        last = deque(islice(batches, _BATCHES), 1).pop()
+        wall, _, tree = watch.stop()
+        end = (_WARM_UP + _BATCHES) * dataset.batch_size
+        dataset.verify(last, range(end - dataset.batch_size, end))
+    finally:
+        started = psutil.Process().children(recursive=True)
+        # Stopped first, so that none of them reports another's death.
+        for end_it in (psutil.Process.suspend, psutil.Process.kill):
+            for process in started if trainers > 1 else ():
+                with suppress(psutil.NoSuchProcess):
+                    end_it(process)
+    return {"cpu": 1000 * tree / _BATCHES, "rate": _BATCHES / wall}
+
+
+def compare(rounds: int) -> None:
+    dataset = Jpeg("torch", 4 * (_WARM_UP + _BATCHES) * Jpeg.batch_size)
+    contenders = {
+        "pinlane, 1 trainer": partial(_measure, _alone, 1, dataset),
+        f"pinlane, {_TRAINERS} trainers": partial(_measure, _served, _TRAINERS, dataset),
+        f"TensorSocket, {_TRAINERS} trainers": partial(_measure, _tensorsocket, _TRAINERS, dataset),
+    }
+    results = turns.interleave(contenders, rounds)
+    alone, ours, theirs = (median(it["cpu"]) for it in results.values())
+    rows = [
+        [name, spread(it["rate"]), spread(it["cpu"]), f"{median(it['cpu']) / alone:.2f}"]
+        for name, it in results.items()
+    ]
+    columns = ["loader", "batches/s for each", "CPU ms a batch, in all", "of one loader"]
+    table("Trainers that share one `jpeg` loader", columns, rows)
+    print(f"\nAt most {_TARGET}x the CPU of one loader: {verdict(ours <= _TARGET * alone)}.")
+    print(f"Less CPU than TensorSocket: {verdict(ours < theirs)}.", flush=True)
