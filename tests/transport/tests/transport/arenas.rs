@@ -139,10 +139,8 @@ fn a_copy_changes_its_own_bytes_alone_up_to_an_end_inside_a_word() {
         arena.write(start, &expected[start..end]).unwrap();
         arena.read(start, &mut seen[start..end]).unwrap();
         // SAFETY: nothing else has the arena open.
-        assert_eq!(
-            (unsafe { arena.as_slice() }, seen),
-            (&expected[..], expected)
-        );
+        let whole = unsafe { arena.as_slice() };
+        assert_eq!((whole, seen), (&expected[..], expected));
     }
 }
 
