@@ -31,22 +31,19 @@ mod arena;
 mod batch;
 mod broadcast;
 mod channel;
+mod delivery;
 mod device;
 pub mod dlpack;
 mod error;
+#[cfg(pinlane_faults)]
+pub mod faults;
 #[doc(hidden)]
 pub mod internal;
 mod lock;
 mod os;
 mod step;
 mod store;
-
-/// Hooks for the stress tests.
-#[cfg(pinlane_faults)]
-pub mod faults {
-    pub use crate::channel::parsers::*;
-    pub use crate::step::{Step, on_step};
-}
+mod wait;
 
 #[cfg(feature = "cudarc-0_19")]
 pub use arena::CudarcView;

@@ -1,10 +1,10 @@
 //! The connecting side's handshake, for senders and for readers.
 
 use super::lane::protocol::{self, Failure, FrameReader};
-use super::wait::{Wait, Waiter};
 use crate::error::{Error, ErrorKind, Result, bail, error};
 use crate::os::{self, Handle, Link, Received};
 use crate::step::Step;
+use crate::wait::{Wait, Waiter};
 use serde::{Serialize, de::DeserializeOwned};
 use std::collections::VecDeque;
 use std::time::Duration;

@@ -1,5 +1,6 @@
 //! A receiver's options.
 
+use crate::delivery::DeliveryOptions;
 use crate::device::{Backend, Device, Route};
 use crate::error::{Error, Result, bail};
 use std::fmt;
@@ -65,27 +66,9 @@ pub struct ReceiverOptions {
     pub(super) memory_limit: Option<usize>,
     pub(super) backing: Backing,
     pub(super) idle_timeout: Duration,
-    pub(super) stall_timeout: Duration,
     pub(super) interrupt_on_signal: bool,
     pub(super) spin: Option<Duration>,
-    pub(super) pin_memory: bool,
-    pub(super) pin_device: Option<Device>,
-    pub(super) device: Option<Device>,
-    pub(super) device_memory_limit: Option<usize>,
-    pub(super) route: Option<Route>,
-    pub(super) backends: Backends,
-}
-
-/// The back ends besides CUDA.
-#[derive(Clone, Default)]
-pub(super) struct Backends(pub Vec<Arc<dyn Backend>>);
-
-impl fmt::Debug for Backends {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_list()
-            .entries(self.0.iter().map(|backend| backend.name()))
-            .finish()
-    }
+    pub(crate) delivery: DeliveryOptions,
 }
 
 impl Default for ReceiverOptions {
@@ -96,15 +79,12 @@ impl Default for ReceiverOptions {
             memory_limit: None,
             backing: Backing::Auto,
             idle_timeout: Duration::from_secs(60),
-            stall_timeout: Duration::from_secs(10),
             interrupt_on_signal: false,
             spin: None,
-            pin_memory: false,
-            pin_device: None,
-            device: None,
-            device_memory_limit: None,
-            route: None,
-            backends: Backends::default(),
+            delivery: DeliveryOptions {
+                stall_timeout: Duration::from_secs(10),
+                ..Default::default()
+            },
         }
     }
 }
@@ -154,7 +134,7 @@ impl ReceiverOptions {
     /// How long a sender waits at a limit that the consumer's own holdings have used up, before it
     /// gets [`OutOfMemory`](crate::ErrorKind::OutOfMemory); 10 seconds by default.
     pub fn stall_timeout(mut self, time: Duration) -> Self {
-        self.stall_timeout = time;
+        self.delivery.stall_timeout = time;
         self
     }
 
@@ -174,37 +154,37 @@ impl ReceiverOptions {
 
     /// Registers host arenas as pinned memory. With no accelerator, batches take the route `shared`.
     pub fn pin_memory(mut self, on: bool) -> Self {
-        self.pin_memory = on;
+        self.delivery.pin_memory = on;
         self
     }
 
     /// The device to pin for; by default the one given to [`device`](Self::device), or `cuda:0`.
     pub fn pin_device(mut self, device: Device) -> Self {
-        self.pin_device = Some(device);
+        self.delivery.pin_device = Some(device);
         self
     }
 
     /// Delivers every tensor on this device. By default each arrives where its sender made it.
     pub fn device(mut self, device: Device) -> Self {
-        self.device = Some(device);
+        self.delivery.device = Some(device);
         self
     }
 
     /// The most bytes in device arenas.
     pub fn device_memory_limit(mut self, bytes: usize) -> Self {
-        self.device_memory_limit = Some(bytes);
+        self.delivery.device_memory_limit = Some(bytes);
         self
     }
 
     /// Forces a route, as `PINLANE_ROUTE` does. One that cannot work is an error.
     pub fn route(mut self, route: Route) -> Self {
-        self.route = Some(route);
+        self.delivery.route = Some(route);
         self
     }
 
     /// Offers a back end, which a [`pin_device`](Self::pin_device) of its name selects.
     pub fn backend(mut self, backend: Arc<dyn Backend>) -> Self {
-        self.backends.0.push(backend);
+        self.delivery.backends.0.push(backend);
         self
     }
 
@@ -212,7 +192,7 @@ impl ReceiverOptions {
         for (name, value) in [
             ("in_flight", Some(self.in_flight)),
             ("memory_limit", self.memory_limit),
-            ("device_memory_limit", self.device_memory_limit),
+            ("device_memory_limit", self.delivery.device_memory_limit),
         ] {
             if value == Some(0) {
                 bail!(InvalidInput, "{name} is 0, and must be at least 1");

@@ -3,11 +3,11 @@
 
 use super::lane::protocol::{self, Failure, FrameReader, Hello, Request, Terms, Welcome};
 use super::pool::{Lane, Pool, Shared};
-use super::wait::sooner;
 use crate::error::{Error, ErrorKind, Result};
 use crate::lock;
 use crate::os::{self, Bell, Link, Listener, Received};
 use crate::step::Step;
+use crate::wait::sooner;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};

@@ -4,7 +4,7 @@ use super::Subscriber;
 use crate::arena::Cleanup;
 #[cfg(doc)]
 use crate::channel::Receiver;
-use crate::channel::upload::Devices;
+use crate::delivery::Devices;
 use crate::device::{Device, Stream};
 use crate::error::Result;
 

@@ -11,11 +11,11 @@ use super::lane::{Role, reason};
 use super::queue::ANSWER_TIME;
 use crate::arena::ReleaseQueue;
 use crate::batch::Value;
-use crate::channel::upload::{Arrival, Devices};
-use crate::channel::wait::{Sleeper, Waiter, keep_trying, sooner};
-use crate::channel::{Batch, Interrupter, SenderOptions, Shared, Stats, Wait};
+use crate::channel::{Batch, Interrupter, SenderOptions, Stats, Wait};
+use crate::delivery::{Arrival, Devices, Resources};
 use crate::error::{ErrorKind, Result, error};
 use crate::os::{self, Exposed, Origin, Woken};
+use crate::wait::{Sleeper, Waiter, keep_trying, sooner};
 use connection::Connection;
 use std::fmt;
 use std::sync::Arc;
@@ -43,7 +43,7 @@ pub struct Subscriber {
     /// The arrival is a batch that waits for device memory.
     is_held_up: bool,
     devices: Devices,
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
     connection: Connection,
     waiter: Waiter,
     waiting_for: u32,
@@ -57,19 +57,27 @@ pub struct Subscriber {
 impl SubscriberOptions {
     pub(super) fn connect_as(&self, name: &str, role: Role) -> Result<Subscriber> {
         let waiter = self.link.waiter()?;
-        let shared = Shared::new(&self.delivery, waiter.bell().clone())?;
-        let devices = Devices::new(&self.delivery, shared.clone())?;
+        let options = &self.delivery.delivery;
+        let resources = Arc::new(Resources::new(options, waiter.bell().clone()));
+        let devices = Devices::new(options, resources.clone())?;
         let wait = self.link.connect_wait();
         Ok(Subscriber {
             origin: Origin::here(),
             name: name.to_owned(),
             role,
-            connection: dial(&self.link, name, role, &shared.release_queue, wait, &waiter)?,
+            connection: dial(
+                &self.link,
+                name,
+                role,
+                &resources.release_queue,
+                wait,
+                &waiter,
+            )?,
             link_options: self.link.clone().wait_for_bind(true),
             arrival: Box::default(),
             is_held_up: false,
             devices,
-            shared,
+            resources,
             waiter,
             waiting_for: reason::OFFERED,
             next_look: Instant::now(),
@@ -133,7 +141,7 @@ impl Subscriber {
                 Err(end) if self.link_options.reconnects_after(&end) => {}
                 outcome => break outcome,
             }
-            let (options, release_queue) = (&self.link_options, &self.shared.release_queue);
+            let (options, release_queue) = (&self.link_options, &self.resources.release_queue);
             match dial(
                 options,
                 &self.name,
@@ -194,7 +202,7 @@ impl Subscriber {
     }
 
     fn review_forks(&mut self) {
-        self.has_forks = self.shared.release_queue.review_forks();
+        self.has_forks = self.resources.release_queue.review_forks();
     }
 
     /// Never waits.
@@ -227,7 +235,7 @@ impl Subscriber {
         if self.is_held_up
             || connection.has_offer()
             || connection.has_ended()
-            || self.shared.release_queue.needs_fence()
+            || self.resources.release_queue.needs_fence()
         {
             connection.readiness.raise(&connection.lane.link);
         }
@@ -241,7 +249,7 @@ impl Subscriber {
     /// The counters of what it has received. Host arenas count at the publisher.
     pub fn stats(&self) -> Stats {
         let mut stats = self.stats.clone();
-        stats.device_bytes = self.shared.device.budget.used();
+        stats.device_bytes = self.resources.device.budget.used();
         stats
     }
 
@@ -270,7 +278,7 @@ impl Sleeper for Subscriber {
     }
 
     fn set_asleep(&mut self, asleep: bool) {
-        self.shared.release_queue.set_receiver_asleep(asleep);
+        self.resources.release_queue.set_receiver_asleep(asleep);
         self.connection.took_wake_ups = false;
         let flag = &self.connection.page().reader_asleep;
         match asleep {
@@ -306,7 +314,7 @@ impl Drop for Subscriber {
     fn drop(&mut self) {
         if !self.origin.is_here() {
             // No back end's code may run in a forked child.
-            std::mem::forget((std::mem::take(&mut self.arrival), self.shared.clone()));
+            std::mem::forget((std::mem::take(&mut self.arrival), self.resources.clone()));
             self.devices.forget();
         }
     }

@@ -55,6 +55,7 @@ impl PooledArena {
             }
         };
         shared
+            .resources
             .account(matches!(memory, PoolMemory::Device(_)))
             .budget
             .add_arena(charged);
@@ -121,6 +122,7 @@ impl PooledArena {
         drop(ledger);
         arena
             .shared
+            .resources
             .account(arena.is_on_device())
             .held
             .fetch_add(len, Relaxed);
@@ -162,7 +164,7 @@ impl PooledArena {
             // SAFETY: the arena has no writer, and no held block lies in this range.
             let freed = unsafe { mapping.discard(offset..offset + len) };
             ledger.charged -= freed;
-            self.shared.host.budget.shrink(freed);
+            self.shared.resources.host.budget.shrink(freed);
         }
     }
 
@@ -184,6 +186,7 @@ impl BlockOwner for PooledArena {
         ledger.held.try_remove(span.key as usize);
         ledger.held_bytes -= span.len;
         shared
+            .resources
             .account(self.is_on_device())
             .held
             .fetch_sub(span.len, Relaxed);
@@ -227,7 +230,7 @@ impl BlockOwner for PooledArena {
     }
 
     fn release_queue(&self) -> Option<&Arc<ReleaseQueue>> {
-        Some(&self.shared.release_queue)
+        Some(&self.shared.resources.release_queue)
     }
 
     fn pin(&self, with: &Arc<Accelerator>) -> Result<()> {
@@ -269,6 +272,7 @@ impl Drop for PooledArena {
             PoolMemory::Device(exported) => exported.keep_while_imported(),
         }
         self.shared
+            .resources
             .account(self.is_on_device())
             .budget
             .remove_arena(ledger.charged);

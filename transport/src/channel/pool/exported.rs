@@ -2,9 +2,9 @@
 
 use super::Lane;
 use super::imported::{self, Importer};
-use super::shared::{IpcPolicy, Shared};
 use crate::arena::Accelerator;
 use crate::channel::lane::protocol::{NONCE_ROOM, Source};
+use crate::delivery::{IpcPolicy, Resources};
 use crate::device::{DeviceMemory, Gpu};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::lock;
@@ -25,25 +25,24 @@ pub(super) struct Exported {
 impl Exported {
     /// Allocates and exports an arena. `Unsupported` tells the sender to use host transfer.
     pub(super) fn create(
-        shared: &Shared,
+        resources: &Resources,
         uuid: [u8; 16],
         len: usize,
         same_process: bool,
     ) -> Result<Self> {
-        match lock(&shared.ipc_policy).clone() {
+        match lock(&resources.ipc_policy).clone() {
             IpcPolicy::Refused(reason) => bail!(Unsupported, "{reason}"),
             IpcPolicy::Only(only, reason) if only != uuid => bail!(Unsupported, "{reason}"),
             _ => {}
         }
         let unsupported = |error: crate::Error| error.with_kind(ErrorKind::Unsupported);
-        let gpu = shared
+        let gpu = resources
             .gpu(|gpu| gpu.uuid() == uuid, || Gpu::open_uuid(&uuid))
             .map_err(|error| {
                 unsupported(error.context("the receiver cannot use the sender's device"))
             })?;
         gpu.ipc_support()
             .map_err(|reason| error!(Unsupported, "{reason}"))?;
-        gpu.set_frees_in_background(lock(&shared.release_queue.cleanup).caller_fences);
         let memory = gpu.alloc(len)?;
         let export = || -> Result<_> {
             let nonce = names::random()? | 1;

@@ -51,7 +51,9 @@ impl Shared {
             let rival = kept.as_ref().filter(|(origin, ..)| origin.is_here());
             let rival = rival.and_then(|(_, rival, since)| Some((rival.upgrade()?, *since)));
             let rival = rival.filter(|(rival, _)| rival.idleness.state.load(SeqCst) == WARM);
-            let size = |shared: &Self| shared.host.budget.used() + shared.device.budget.used();
+            let size = |shared: &Self| {
+                shared.resources.host.budget.used() + shared.resources.device.budget.used()
+            };
             let beats = |(rival, since): &(Arc<Self>, Instant)| {
                 size(self) > size(rival) || last_began > Some(*since)
             };

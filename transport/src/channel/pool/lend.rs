@@ -34,7 +34,7 @@ impl Pool {
         if let Class::Device(uuid) = ask.class {
             let (done, arena) = mpsc::channel();
             pending.state = AskState::Allocating { arena, term };
-            let create = move || Exported::create(&shared, uuid, len, same_process);
+            let create = move || Exported::create(&shared.resources, uuid, len, same_process);
             return self.helper.run(move || drop(done.send(create())));
         }
         let needs_descriptors = entry.needs_descriptors;
@@ -224,7 +224,7 @@ impl Pool {
         let Some(pending) = self.lanes[lane].pending() else {
             return;
         };
-        let (ask, waited) = (pending.ask, self.options.stall_timeout);
+        let (ask, waited) = (pending.ask, self.options.delivery.stall_timeout);
         let why = match (why, &pending.device_full) {
             (Refusal::TooLarge, None) => "the batch is larger than all that there can be".into(),
             (Refusal::TooLarge, Some((_, error))) => error.to_string(),
@@ -236,7 +236,7 @@ impl Pool {
             ),
         };
         pending.state = AskState::Refused;
-        let account = self.shared.account(ask.class.is_device());
+        let account = self.shared.resources.account(ask.class.is_device());
         let (budget, held) = (&account.budget, account.held_by_consumer());
         let by_limit = (budget.limit != usize::MAX).then(|| {
             let available = budget

@@ -22,7 +22,7 @@ pub(super) use arena::PooledArena;
 pub(super) use exported::find_in_process;
 pub(super) use lane::{Lane, SlotCache};
 pub(super) use policy::snapshot::Awaited;
-pub(crate) use shared::{IpcPolicy, Shared};
+pub(super) use shared::Shared;
 
 use super::ReceiverOptions;
 use super::lane::protocol::{Notice, Request};
@@ -104,7 +104,7 @@ impl Pool {
     /// Does whatever has become possible, and says how soon to call again.
     pub(super) fn tend(&mut self) -> Option<Duration> {
         self.take_back_from_finished();
-        let has_forks = self.shared.release_queue.review_forks();
+        let has_forks = self.shared.resources.release_queue.review_forks();
         self.collect_device_arenas();
         self.free_upload_arenas();
         let free_memory = LazyCell::new(|| lend::free_memory().map_or(usize::MAX, |it| it.0));

@@ -85,15 +85,15 @@ impl Pool {
         }
 
         let accounts = [false, true].map(|on_device| {
-            let account = shared.account(on_device);
-            let fenced = shared.fenced[usize::from(on_device)].load(Relaxed);
+            let account = shared.resources.account(on_device);
+            let fenced = account.fenced.load(Relaxed);
             Account {
                 limit: account.budget.limit,
                 used: account.budget.used(),
                 held: account.held_by_consumer(),
                 read_ahead: account.read_ahead.load(Relaxed),
                 fenced,
-                awaits_fence: fenced > 0 || shared.release_queue.needs_fence(),
+                awaits_fence: fenced > 0 || shared.resources.release_queue.needs_fence(),
                 history: self.history[usize::from(on_device)],
             }
         });
@@ -109,7 +109,7 @@ impl Pool {
             is_changing: is_changing || shared.leaving.load(Acquire) > 0,
             is_surplus: shared.idleness.is_surplus(),
             idle_timeout: self.options.idle_timeout,
-            stall_timeout: self.options.stall_timeout,
+            stall_timeout: self.options.delivery.stall_timeout,
             page_size: os::page_size(),
         }
     }

@@ -98,7 +98,7 @@ impl Pool {
 
     /// Frees the empty targets of uploads: those that are idle, or all if device memory is short.
     pub(super) fn free_upload_arenas(&mut self) {
-        let budget = &self.shared.device.budget;
+        let budget = &self.shared.resources.device.budget;
         let mut asks = self.lanes.iter_mut().filter_map(|entry| entry.pending());
         let is_short = asks.any(|it| {
             let has_room = it.ask.bytes < budget.room().saturating_sub(DEVICE_GRANULE);
@@ -109,7 +109,7 @@ impl Pool {
                 true => Duration::ZERO,
                 false => self.options.idle_timeout,
             };
-        let pools = self.shared.upload_pools();
+        let pools = self.shared.resources.upload_pools();
         let arenas = Vec::from_iter(pools.iter().flat_map(|pool| pool.remove_empty(idle)));
         if !arenas.is_empty() {
             self.helper.run(|| drop(arenas));
@@ -124,7 +124,7 @@ impl Pool {
             self.remove_lane(lane);
         }
         // No loan is left, so no block that still waits for a fence can be reused.
-        self.shared.release_queue.close();
+        self.shared.resources.release_queue.close();
         while let Some(last) = self.arenas.len().checked_sub(1) {
             self.retire(last, false);
         }

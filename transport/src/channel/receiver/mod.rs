@@ -8,11 +8,11 @@ use super::lane::protocol::{Terms, tag};
 use super::lane::reason;
 use super::pool::{Awaited, Pool, Shared};
 use super::service::{Service, ServiceThread};
-use super::upload::{Arrival, Devices};
-use super::wait::{Interrupter, Wait, Waiter};
 use super::{Batch, Event, LaneId, LaneInfo, ReceiverOptions, Stats};
+use crate::delivery::{Arrival, Devices, Resources};
 use crate::error::{Error, Result, bail, error};
 use crate::os::{self, Exposed, Listener, Origin, names};
+use crate::wait::{Interrupter, Wait, Waiter};
 use inbound::Inbound;
 use polling::{Found, From};
 use std::collections::VecDeque;
@@ -65,7 +65,7 @@ impl ReceiverOptions {
         self.check()?;
         let waiter = Waiter::new(self.interrupt_on_signal, self.spin)?;
         let shared = Shared::new(self, waiter.bell().clone())?;
-        let devices = Devices::new(self, shared.clone())?;
+        let devices = Devices::new(&self.delivery, shared.resources.clone())?;
         if let Err(error) = os::sweep() {
             tracing::warn!(%error, "stale names cannot be swept");
         }
@@ -263,18 +263,13 @@ impl Receiver {
 
     /// The counters.
     pub fn stats(&self) -> Stats {
-        let Shared {
-            host,
-            device,
-            pinned_bytes,
-            ..
-        } = &*self.shared;
+        let Resources { host, device, .. } = &*self.shared.resources;
         let mut stats = self.stats.clone();
         stats.arenas = host.budget.arenas() + device.budget.arenas();
         stats.arena_bytes = host.budget.used();
         stats.peak_arena_bytes = host.budget.peak();
         stats.held_bytes = host.held.load(Ordering::Relaxed);
-        stats.pinned_bytes = pinned_bytes.load(Ordering::Relaxed);
+        stats.pinned_bytes = self.shared.pinned_bytes.load(Ordering::Relaxed);
         stats.device_bytes = device.budget.used();
         stats
     }

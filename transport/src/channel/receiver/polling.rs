@@ -5,11 +5,11 @@ use super::inbound::Inbound;
 use crate::batch::Value;
 use crate::channel::lane::reason;
 use crate::channel::pool::Awaited;
-use crate::channel::upload::Need;
-use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use crate::channel::{Event, LaneId};
+use crate::delivery::Need;
 use crate::error::{Result, bail};
 use crate::os::Woken;
+use crate::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
@@ -130,7 +130,7 @@ impl Receiver {
     pub(super) fn remove_lane(&mut self, index: usize) -> Inbound {
         let mut inbound = self.lanes.remove(index);
         for mut arrival in inbound.ahead.drain(..) {
-            arrival.set_read_ahead(false, &self.shared);
+            arrival.set_read_ahead(false, &self.shared.resources);
         }
         self.joined.retain(|&lane| lane != inbound.id());
         self.shared.bells.remove(&inbound.lane.bell);
@@ -157,7 +157,7 @@ impl Receiver {
                 later.map(|later| later.uploaded_bytes()).sum(),
             );
             if !matches!(ready, Ok(true)) {
-                arrival.set_read_ahead(true, &self.shared);
+                arrival.set_read_ahead(true, &self.shared.resources);
                 let inbound = &mut self.lanes[index];
                 inbound.ahead.push_front(arrival);
                 if ready.is_err() {
@@ -167,13 +167,13 @@ impl Receiver {
                 return ready.map_err(|error| error.context(&inbound.lane));
             }
         }
-        arrival.set_read_ahead(false, &self.shared);
+        arrival.set_read_ahead(false, &self.shared.resources);
         let inbound = &mut self.lanes[index];
         if let Err(error) = self.devices.open(&mut arrival, &mut self.taken) {
             self.taken.value = Value::None;
             inbound.fail(error);
             for mut later in inbound.ahead.drain(..) {
-                later.set_read_ahead(false, &self.shared);
+                later.set_read_ahead(false, &self.shared.resources);
             }
             return Ok(false);
         }
@@ -203,7 +203,7 @@ impl Receiver {
             while inbound.ahead.len() < AHEAD_PER_LANE
                 && let Some(mut arrival) = inbound.read(&mut self.spare)
             {
-                arrival.set_read_ahead(true, &self.shared);
+                arrival.set_read_ahead(true, &self.shared.resources);
                 inbound.ahead.push_back(arrival);
             }
             let turn = (index + lanes - self.turn % lanes) % lanes;
@@ -246,7 +246,7 @@ impl Receiver {
         let has_event = |lane: &Inbound| !is_held_up(lane) && (lane.has_batch() || lane.is_over());
         if self.shared.has_new_lanes()
             || !self.joined.is_empty()
-            || self.shared.release_queue.needs_fence()
+            || self.shared.resources.release_queue.needs_fence()
             || self.lanes.iter().any(has_event)
             || (self.lanes.is_empty() && self.expected.is_some_and(|lanes| self.ended >= lanes))
         {
@@ -261,7 +261,10 @@ impl Sleeper for Receiver {
     }
 
     fn set_asleep(&mut self, asleep: bool) {
-        self.shared.release_queue.set_receiver_asleep(asleep);
+        self.shared
+            .resources
+            .release_queue
+            .set_receiver_asleep(asleep);
         for inbound in &self.lanes {
             match asleep {
                 true => inbound.lane.page.receiver_asleep.raise(reason::ANY),

@@ -7,10 +7,10 @@ use super::loans::{Mapped, MappedMemory};
 use crate::arena::{Block, SMALL_ALIGN};
 use crate::channel::lane::SLOTS;
 use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Request, Source};
-use crate::channel::wait::Wait;
 use crate::error::{Error, Result, bail, error};
 use crate::os::{Handle, Segment};
 use crate::step::Step;
+use crate::wait::Wait;
 use std::sync::Arc;
 
 /// What the receiver has said so far to an ask that it has not met.

@@ -5,9 +5,9 @@ use crate::arena::{Heap, Made, Strided, TensorMut};
 use crate::batch::{Element, Layout, Map, Value};
 use crate::channel::Batch;
 use crate::channel::handshake::ANSWER_TIME;
-use crate::channel::wait::Wait;
 use crate::device::{Device, Stream};
 use crate::error::{Result, bail, error};
+use crate::wait::Wait;
 use std::fmt;
 
 /// A batch to fill and send. Dropping it sends nothing and frees its tensors.

@@ -3,10 +3,10 @@
 use crate::channel::handshake::{Handshake, next_handle};
 use crate::channel::lane::protocol::{self, Hello, MAX_FRAME, Request, Terms};
 use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
-use crate::channel::wait::{Wait, Waiter};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::os::{self, Bell, Handle, Link, Received};
 use crate::step::Step;
+use crate::wait::{Wait, Waiter};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};

@@ -5,9 +5,9 @@ use super::Sender;
 use crate::arena::{Block, Budget, DevicePool, Made, TensorMut};
 use crate::batch::Layout;
 use crate::channel::lane::protocol::Class;
-use crate::channel::wait::Wait;
 use crate::device::{Device, Gpu, Stream};
 use crate::error::{ErrorKind, Result, bail, error};
+use crate::wait::Wait;
 use std::ffi::c_void;
 use std::sync::Arc;
 

@@ -3,8 +3,8 @@
 use super::Sender;
 use crate::arena::{Tensor, TensorMut};
 use crate::batch::Value;
-use crate::channel::wait::Wait;
 use crate::error::Result;
+use crate::wait::Wait;
 
 impl Sender {
     /// Sends received tensors on as one batch: a whole batch, a part of it, or parts of several.

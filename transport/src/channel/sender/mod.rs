@@ -21,12 +21,12 @@ pub use options::SenderOptions;
 
 use self::descriptor::{Descriptor, Operation};
 use super::lane::protocol::{Ask, Class};
-use super::wait::{Interrupter, Wait, Waiter};
 use crate::arena::{Made, TensorMut};
 use crate::batch::{Layout, Value};
 use crate::error::{ErrorKind, Result, error};
 use crate::os::{self, Exposed, Link, Origin};
 use crate::step::Step;
+use crate::wait::{Interrupter, Wait, Waiter};
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;

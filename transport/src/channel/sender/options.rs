@@ -2,9 +2,9 @@
 
 use super::connection::Connection;
 use crate::channel::lane::protocol::MAX_LABEL;
-use crate::channel::wait::{Wait, Waiter, sooner};
 use crate::error::{Error, ErrorKind, Result, bail};
 use crate::os::{self, Link};
+use crate::wait::{Wait, Waiter, sooner};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;

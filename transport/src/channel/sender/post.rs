@@ -5,9 +5,9 @@ use crate::arena::{Made, TensorMut};
 use crate::batch::Value;
 use crate::batch::manifest::{self, BlockRef, Header, Place};
 use crate::channel::lane::protocol::{Class, MAX_FRAME, MAX_SHARED_BLOCK, Spill};
-use crate::channel::wait::Wait;
 use crate::device::{Gpu, Stream};
 use crate::error::Result;
+use crate::wait::Wait;
 use std::sync::Arc;
 
 /// A manifest buffer that has grown past this is not kept for the next batch.

@@ -2,8 +2,8 @@
 
 use super::descriptor::Descriptor;
 use super::{Sender, loans};
-use crate::channel::wait::Wait;
 use crate::error::Result;
+use crate::wait::Wait;
 
 impl Sender {
     /// Makes a call, and with the option `reconnect` makes it again on each new lane.

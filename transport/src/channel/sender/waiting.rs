@@ -5,10 +5,10 @@ use super::connection::RECHECK;
 use super::descriptor::Operation;
 use crate::channel::lane::protocol::{self, Release, tag};
 use crate::channel::lane::reason;
-use crate::channel::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use crate::error::{Result, bail};
 use crate::os::{self, Woken};
 use crate::step::Step;
+use crate::wait::{Sleeper, Wait, Waiter, keep_trying, sooner};
 use std::time::Duration;
 
 /// From this many batches in flight on, a sender waits for room for several, but only for a nap.

@@ -1,10 +1,10 @@
 //! Turning an arrival into the tensors that user code sees.
 
+use super::Batch;
 use super::arrival::Arrival;
 use super::{Devices, Fallback};
 use crate::arena::{Hold, SMALL_ALIGN, Tensor};
 use crate::batch::manifest::{self, Place};
-use crate::channel::Batch;
 use crate::device::{Device, Route};
 use crate::error::{Result, error};
 

@@ -1,10 +1,12 @@
-//! The parsers of a peer's bytes, for fuzzing.
+//! Hooks for the stress tests: the protocol's steps, and the parsers of a peer's bytes.
 
-use super::lane::protocol::{
-    self, Ask, Class, FrameReader, Hello, Lend, Notice, Request, Source, Term, Terms, Welcome,
-};
+pub use crate::step::{Step, on_step};
+
 use crate::batch::manifest::{self, Place};
 use crate::batch::{Layout, Leaf, Value};
+use crate::channel::lane::protocol::{
+    self, Ask, Class, FrameReader, Hello, Lend, Notice, Request, Source, Term, Terms, Welcome,
+};
 use crate::error::{Error, Result, error};
 
 /// Reads a manifest. `leaf` gets each tensor's layout and, unless it is empty, its offset and the

@@ -1,8 +1,10 @@
 //! How long to wait, and the one way of waiting: spin briefly, then sleep.
 
-use super::spin::Spin;
+mod spin;
+
 use crate::error::{Result, bail};
 use crate::os::{Bell, Woken};
+use spin::Spin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::{Duration, Instant};

@@ -1,4 +1,4 @@
-//! What a receiver hands out.
+//! What a receiver or a subscriber hands out.
 
 use crate::arena::Tensor;
 use crate::batch::{Ragged, Value};
@@ -8,7 +8,7 @@ use std::fmt;
 
 /// Names a lane. A receiver never uses a number twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LaneId(pub(super) u64);
+pub struct LaneId(pub(crate) u64);
 
 impl LaneId {
     /// The number, counted from 1 in the order of joining. A batch made without a channel has 0.
@@ -28,60 +28,15 @@ impl fmt::Display for LaneId {
     }
 }
 
-/// The state of a lane.
-#[derive(Clone, Copy, Debug)]
-pub struct LaneInfo<'a> {
-    pub(super) label: &'a str,
-    pub(super) pid: Option<u32>,
-    pub(super) waiting: usize,
-    pub(super) connected: bool,
-}
-
-impl<'a> LaneInfo<'a> {
-    /// What the sender gave as its [`label`](crate::SenderOptions::label).
-    pub fn label(&self) -> &'a str {
-        self.label
-    }
-
-    /// The sender's process id, unless it lies outside this pid namespace.
-    pub fn pid(&self) -> Option<u32> {
-        self.pid
-    }
-
-    /// The batches that have been sent and not yet received.
-    pub fn waiting(&self) -> usize {
-        self.waiting
-    }
-
-    /// False once the sender has closed or died, even if batches are still waiting.
-    pub fn is_connected(&self) -> bool {
-        self.connected
-    }
-}
-
-/// Something that happened on a channel. A lane's end comes once, after its last batch.
-#[derive(Debug)]
-#[non_exhaustive]
-pub enum Event {
-    /// A batch arrived.
-    Batch(Batch),
-    /// A sender connected.
-    Joined(LaneId),
-    /// A sender closed in good order.
-    Ended(LaneId),
-    /// A sender died, or broke the protocol.
-    Lost(LaneId, Error),
-}
-
 /// A received batch. Its tensors are views, and each may outlive it.
 #[derive(Clone, Debug)]
 pub struct Batch {
-    pub(super) value: Value<Tensor>,
-    pub(super) lane: LaneId,
-    pub(super) route: Route,
-    pub(super) downloaded: bool,
-    pub(super) byte_len: usize,
-    pub(super) ticket: u64,
+    pub(crate) value: Value<Tensor>,
+    pub(crate) lane: LaneId,
+    pub(crate) route: Route,
+    pub(crate) downloaded: bool,
+    pub(crate) byte_len: usize,
+    pub(crate) ticket: u64,
 }
 
 impl Batch {

@@ -1,7 +1,7 @@
 //! Copies from host arenas to one device.
 
+use super::Resources;
 use crate::arena::{Accelerator, Block, DevicePool};
-use crate::channel::pool::Shared;
 use crate::device::{Event, Gpu, OwnedStream, PinnedBuffer, Route};
 use crate::error::Result;
 use std::sync::Arc;
@@ -30,10 +30,10 @@ pub(super) struct Uploader {
 }
 
 impl Uploader {
-    pub(super) fn new(gpu: Arc<Gpu>, route: Route, shared: &Shared) -> Result<Self> {
+    pub(super) fn new(gpu: Arc<Gpu>, route: Route, resources: &Resources) -> Result<Self> {
         Ok(Self {
             side: gpu.new_stream()?,
-            pool: shared.add_upload_pool(gpu.clone()),
+            pool: resources.add_upload_pool(gpu.clone()),
             accelerator: Accelerator::of(&gpu),
             gpu,
             route,

@@ -29,7 +29,7 @@ impl Devices {
     pub(super) fn find_targets(&mut self, arrival: &Arrival, need: Need) -> Result<Option<Copies>> {
         let size: usize = arrival.blocks.iter().map(|block| block.span().len).sum();
         // Otherwise the pool would grow for as long as a fence does not pass.
-        if self.shared.fenced[0].load(Relaxed) > HOST_BACKLOG + 4 * size {
+        if self.resources.host.fenced.load(Relaxed) > HOST_BACKLOG + 4 * size {
             return Ok(None);
         }
         let blocks = arrival.blocks.iter().zip(&arrival.header.blocks);
@@ -74,7 +74,7 @@ impl Devices {
             Need::Now { .. } => 2 * batch_bytes,
             Need::Ahead => len,
         };
-        let account = &self.shared.device;
+        let account = &self.resources.device;
         let allowance = match need {
             _ if self.fenced_on_devices() >= tolerated => return Ok(None),
             Need::Ahead if account.budget.room() < len => return Ok(None),
@@ -87,19 +87,21 @@ impl Devices {
             }
         };
         let target = pool.grow(len, allowance)?;
-        if account.budget.used() > account.budget.limit {
-            self.shared.service_bell.ring();
+        if account.budget.used() > account.budget.limit
+            && let Some(bell) = &self.resources.pool_bell
+        {
+            bell.ring();
         }
         Ok(Some(target))
     }
 
     fn fenced_on_devices(&self) -> usize {
-        self.shared.fenced[1].load(Relaxed)
+        self.resources.device.fenced.load(Relaxed)
     }
 
     /// Passes while a fence, or another thread's release, may yet make room.
     fn wait_out(&mut self, shortage: Error, batch_bytes: usize) -> Result<()> {
-        let budget = &self.shared.device.budget;
+        let budget = &self.resources.device.budget;
         if batch_bytes > budget.limit || budget.used() == 0 {
             return Err(shortage);
         }

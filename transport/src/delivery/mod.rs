@@ -1,19 +1,25 @@
-//! What a receiver does with devices: pinning arenas, uploading batches, fencing releases.
+//! How a receiver or a subscriber turns the blocks that it has taken over into a [`Batch`]: pinning
+//! arenas, uploading, making the tensors, and fencing releases.
 //!
 //! All of it happens inside a receive, on the application's thread.
 
 mod arrival;
-mod delivery;
+mod batch;
 mod fences;
+mod options;
+mod resources;
 mod targets;
 mod transfer;
 mod uploader;
+mod views;
+
+pub use batch::{Batch, LaneId};
 
 pub(crate) use arrival::Arrival;
+pub(crate) use options::DeliveryOptions;
+pub(crate) use resources::{IpcPolicy, Resources};
 pub(crate) use targets::Need;
 
-use super::ReceiverOptions;
-use super::pool::{IpcPolicy, Shared};
 use crate::arena::{Accelerator, Cleanup};
 use crate::device::{Backend, Device, Gpu, Route, Stream};
 use crate::error::{Error, ErrorKind, Result, bail, error};
@@ -42,7 +48,7 @@ enum Target {
 
 pub(crate) struct Devices {
     pub stream: Stream,
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
     forced: Option<Route>,
     backends: Vec<Arc<dyn Backend>>,
     /// What registers the arenas of tensors that stay on the host.
@@ -62,12 +68,12 @@ pub(crate) struct Devices {
 }
 
 impl Devices {
-    pub(crate) fn new(options: &ReceiverOptions, shared: Arc<Shared>) -> Result<Self> {
+    pub(crate) fn new(options: &DeliveryOptions, resources: Arc<Resources>) -> Result<Self> {
         let forced = Route::forced(options.route)?;
         let mut devices = Self {
             stream: Stream::default(),
-            fences: Fences::new(shared.clone()),
-            shared,
+            fences: Fences::new(resources.clone()),
+            resources,
             forced,
             backends: options.backends.0.clone(),
             pinner: None,
@@ -82,7 +88,7 @@ impl Devices {
         if let Some(route) = forced {
             devices.reason = format!("the route {route} is forced");
             if route != Route::Ipc {
-                *lock(&devices.shared.ipc_policy) = IpcPolicy::Refused(devices.reason.clone());
+                *lock(&devices.resources.ipc_policy) = IpcPolicy::Refused(devices.reason.clone());
             }
         }
         let upload_device = options.device.clone().filter(|device| !device.is_cpu());
@@ -109,10 +115,9 @@ impl Devices {
 
     /// Opens a device, and checks that a forced route can work on it.
     fn open_gpu(&self, device: &Device) -> Result<Arc<Gpu>> {
-        let opened = (self.shared).gpu(|gpu| gpu.device() == *device, || Gpu::open(device));
+        let opened = (self.resources).gpu(|gpu| gpu.device() == *device, || Gpu::open(device));
         let gpu = opened.map_err(|error| self.blame_forced(error))?;
         gpu.plan(self.forced)?;
-        gpu.set_frees_in_background(lock(&self.shared.release_queue.cleanup).caller_fences);
         Ok(gpu)
     }
 
@@ -188,7 +193,7 @@ impl Devices {
             policy
         };
         if matches!(self.forced, None | Some(Route::Ipc)) {
-            *lock(&self.shared.ipc_policy) = policy;
+            *lock(&self.resources.ipc_policy) = policy;
         }
         Ok(())
     }
@@ -198,7 +203,7 @@ impl Devices {
         let former = self.forced.replace(Route::Mapped);
         self.deliver_on(device)
             .inspect_err(|_| self.forced = former)?;
-        *lock(&self.shared.ipc_policy) = IpcPolicy::Refused(self.reason.clone());
+        *lock(&self.resources.ipc_policy) = IpcPolicy::Refused(self.reason.clone());
         Ok(())
     }
 
@@ -208,9 +213,8 @@ impl Devices {
             self.uploaders[known].route = route;
             return Ok(known);
         }
-        gpu.set_frees_in_background(lock(&self.shared.release_queue.cleanup).caller_fences);
         self.uploaders
-            .push(Uploader::new(gpu, route, &self.shared)?);
+            .push(Uploader::new(gpu, route, &self.resources)?);
         Ok(self.uploaders.len() - 1)
     }
 
@@ -219,7 +223,7 @@ impl Devices {
     }
 
     pub(crate) fn configure(&mut self, change: impl FnOnce(&mut Cleanup)) {
-        change(&mut lock(&self.shared.release_queue.cleanup));
+        change(&mut lock(&self.resources.release_queue.cleanup));
     }
 
     pub(crate) fn is_ipc_forced(&self) -> bool {
@@ -252,7 +256,7 @@ impl Devices {
 
     #[inline]
     pub(crate) fn advance_fences(&mut self) -> Result<()> {
-        if !self.fences.is_empty() || self.shared.release_queue.needs_fence() {
+        if !self.fences.is_empty() || self.resources.release_queue.needs_fence() {
             self.fences.advance()?;
         }
         Ok(())

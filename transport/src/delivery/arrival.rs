@@ -1,8 +1,8 @@
 //! A batch between the ring and the consumer.
 
+use super::Resources;
 use crate::arena::{Block, DEVICE_GRANULE, Hold, release_when_idle};
 use crate::batch::manifest::Header;
-use crate::channel::pool::Shared;
 use crate::device::{Event, Route};
 use smallvec::SmallVec;
 use std::sync::Arc;
@@ -71,12 +71,12 @@ impl Arrival {
 
     /// Keeps the pool from counting a batch that waits here among the consumer's holdings.
     #[inline]
-    pub fn set_read_ahead(&mut self, on: bool, shared: &Shared) {
+    pub fn set_read_ahead(&mut self, on: bool, resources: &Resources) {
         if std::mem::replace(&mut self.is_read_ahead, on) == on {
             return;
         }
         for block in &self.blocks {
-            let count = &shared.account(block.owner().is_on_device()).read_ahead;
+            let count = &resources.account(block.owner().is_on_device()).read_ahead;
             match on {
                 true => count.fetch_add(block.span().len, Relaxed),
                 false => count.fetch_sub(block.span().len, Relaxed),

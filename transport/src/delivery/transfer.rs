@@ -40,7 +40,7 @@ impl Devices {
     }
 
     /// Pins the batch's arenas and queues its uploads. False means that it has to wait for memory.
-    pub(in crate::channel) fn start(&mut self, arrival: &mut Arrival, need: Need) -> Result<bool> {
+    pub(crate) fn start(&mut self, arrival: &mut Arrival, need: Need) -> Result<bool> {
         for uuid in &arrival.header.devices {
             self.meet_device(uuid)?;
         }
@@ -80,7 +80,7 @@ impl Devices {
             return Ok(());
         }
         match self
-            .shared
+            .resources
             .gpu(|gpu| gpu.uuid() == *uuid, || Gpu::open_uuid(uuid))
         {
             Ok(gpu) => self.add_uploader(gpu).map(drop),

@@ -1,9 +1,9 @@
 //! Blocks that wait for a device before they are released.
 
+use super::Resources;
 use crate::arena::{
     Accelerator, Block, Cleanup, Hold, PendingRelease, release_when_idle, take_deferred,
 };
-use crate::channel::pool::Shared;
 use crate::device::{Event, Fence, Stream};
 use crate::error::Result;
 use crate::{lock, os};
@@ -27,7 +27,7 @@ struct Uploading {
 }
 
 pub(super) struct Fences {
-    shared: Arc<Shared>,
+    resources: Arc<Resources>,
     origin: os::Origin,
     /// Dropped blocks whose fence could not be issued yet.
     unfenced: Vec<PendingRelease>,
@@ -36,8 +36,8 @@ pub(super) struct Fences {
 }
 
 /// Tells the pool that a block has begun or ceased to wait for a device.
-fn count(shared: &Shared, block: &Block, is_waiting: bool) {
-    let bytes = &shared.fenced[usize::from(block.owner().is_on_device())];
+fn count(resources: &Resources, block: &Block, is_waiting: bool) {
+    let bytes = &resources.account(block.owner().is_on_device()).fenced;
     match is_waiting {
         true => bytes.fetch_add(block.span().len, Relaxed),
         false => bytes.fetch_sub(block.span().len, Relaxed),
@@ -45,9 +45,9 @@ fn count(shared: &Shared, block: &Block, is_waiting: bool) {
 }
 
 impl Fences {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
+    pub(super) fn new(resources: Arc<Resources>) -> Self {
         Self {
-            shared,
+            resources,
             origin: os::Origin::here(),
             unfenced: Vec::new(),
             fenced: VecDeque::new(),
@@ -71,7 +71,7 @@ impl Fences {
     }
 
     pub(super) fn keep_until(&mut self, event: Arc<Event>, hold: Arc<Hold>) {
-        count(&self.shared, hold.block(), true);
+        count(&self.resources, hold.block(), true);
         self.uploading.push_back(Uploading { event, hold });
     }
 
@@ -80,7 +80,7 @@ impl Fences {
         self.collect_dropped();
         // One waiting thread is enough: later blocks share the next.
         if !self.unfenced.is_empty() && !self.has_thread() {
-            let cleanup = *lock(&self.shared.release_queue.cleanup);
+            let cleanup = *lock(&self.resources.release_queue.cleanup);
             if !cleanup.caller_fences {
                 self.adopt_deferred(cleanup.fence_stream);
             }
@@ -89,7 +89,7 @@ impl Fences {
         while let Some(first) = self.uploading.front()
             && first.event.has_passed()?
         {
-            count(&self.shared, first.hold.block(), false);
+            count(&self.resources, first.hold.block(), false);
             self.uploading.pop_front();
         }
         while let Some(first) = self.fenced.front_mut() {
@@ -100,7 +100,7 @@ impl Fences {
                 first.fences.pop();
             }
             for block in &first.blocks {
-                count(&self.shared, block, false);
+                count(&self.resources, block, false);
             }
             self.fenced.pop_front();
         }
@@ -109,11 +109,13 @@ impl Fences {
 
     fn collect_dropped(&mut self) {
         let known = self.unfenced.len();
-        if self.shared.release_queue.needs_fence() {
-            self.shared.release_queue.take_unfenced(&mut self.unfenced);
+        if self.resources.release_queue.needs_fence() {
+            self.resources
+                .release_queue
+                .take_unfenced(&mut self.unfenced);
         }
         for dropped in &self.unfenced[known..] {
-            count(&self.shared, &dropped.block, true);
+            count(&self.resources, &dropped.block, true);
         }
     }
 
@@ -131,7 +133,7 @@ impl Fences {
             .any(|it| !it.all_named && is_on_gpu(it))
         {
             for dropped in take_deferred(fence_stream) {
-                count(&self.shared, &dropped.block, true);
+                count(&self.resources, &dropped.block, true);
                 self.unfenced.push(dropped);
             }
         }
@@ -195,15 +197,17 @@ impl Drop for Fences {
         if !self.origin.is_here() {
             return self.forget();
         }
-        self.shared.release_queue.close();
-        self.shared.release_queue.take_unfenced(&mut self.unfenced);
+        self.resources.release_queue.close();
+        self.resources
+            .release_queue
+            .take_unfenced(&mut self.unfenced);
         for Uploading { event, hold } in self.uploading.drain(..) {
             let accelerator = hold.block().owner().accelerator();
             if event.wait().is_err() && !accelerator.is_none_or(|it| it.drain()) {
                 forget(hold);
             }
         }
-        let cleanup = *lock(&self.shared.release_queue.cleanup);
+        let cleanup = *lock(&self.resources.release_queue.cleanup);
         let spares_device =
             cleanup.defer && cleanup.fence_stream.is_none() && !cleanup.caller_fences;
         if spares_device || self.issue(cleanup).is_err() {
