@@ -57,6 +57,16 @@ pub fn ticket(batch: &crate::Batch) -> u64 {
     batch.ticket()
 }
 
+/// Keeps the receiver's descriptor quiet about batches that its latest receive did not ask for.
+pub fn poll_selectively(receiver: &mut crate::Receiver) {
+    receiver.polls_selectively = true;
+}
+
+/// Makes the descriptor of the interrupter's receiver readable, and ends no wait.
+pub fn wake(interrupter: &crate::Interrupter) {
+    interrupter.wake();
+}
+
 // Broadcasts and the queue.
 
 pub use crate::broadcast::{Putter, Queue, queue_getter};

@@ -69,6 +69,11 @@ impl Interrupter {
         self.raised.store(true, SeqCst);
         self.bell.ring();
     }
+
+    /// Makes the descriptor readable, and ends no wait.
+    pub(crate) fn wake(&self) {
+        self.bell.ring();
+    }
 }
 
 const TIME_SLICE: Duration = Duration::from_millis(10);

@@ -46,6 +46,8 @@ pub struct Receiver {
     waiter: Waiter,
     /// Whether user code has the descriptor.
     polled: AtomicBool,
+    /// Whether the descriptor ignores the batches that the latest receive did not ask for.
+    pub(crate) polls_selectively: bool,
     stats: Stats,
 }
 
@@ -93,6 +95,7 @@ impl ReceiverOptions {
             taken: Batch::local(crate::Value::None),
             waiter,
             polled: false.into(),
+            polls_selectively: false,
             stats: Stats::default(),
         })
     }

@@ -45,7 +45,12 @@ impl Receiver {
             outcome => outcome,
         };
         if self.polled.load(Relaxed) {
-            self.update_descriptor(from == From::Any && matches!(outcome, Ok(None)));
+            let watched = if self.polls_selectively {
+                from
+            } else {
+                From::Any
+            };
+            self.update_descriptor(watched, from == watched && matches!(outcome, Ok(None)));
             // At a limit the pool serves a lane only while it is awaited, which takes another call.
             if matches!((from, &outcome), (From::Lane(_), Ok(Some(_)))) {
                 self.shared.receiver_bell.ring();
@@ -230,20 +235,25 @@ impl Receiver {
         }
     }
 
-    /// Leaves the descriptor readable exactly if a receive would find something.
-    fn update_descriptor(&mut self, found_nothing: bool) {
+    /// Leaves the descriptor readable exactly if a receive from `watched` would find something.
+    fn update_descriptor(&mut self, watched: From, found_nothing: bool) {
         let _ = self.shared.bells.wait(Some(Duration::ZERO));
         self.set_asleep(true);
         // A batch that was read and not delivered waits for device memory. To report it would make
         // the event loop spin, so the service thread calls it back.
+        let is_watched = |lane: &Inbound| watched == From::Any || watched == From::Lane(lane.id());
         let is_held_up = |lane: &Inbound| {
-            found_nothing && lane.ahead.front().is_some_and(|next| !next.is_started())
+            found_nothing
+                && is_watched(lane)
+                && lane.ahead.front().is_some_and(|next| !next.is_started())
         };
         if self.lanes.iter().any(is_held_up) {
             self.shared.wants_reminder.store(true, SeqCst);
             self.shared.service_bell.ring();
         }
-        let has_event = |lane: &Inbound| !is_held_up(lane) && (lane.has_batch() || lane.is_over());
+        let has_event = |lane: &Inbound| {
+            !is_held_up(lane) && ((is_watched(lane) && lane.has_batch()) || lane.is_over())
+        };
         if self.shared.has_new_lanes()
             || !self.joined.is_empty()
             || self.shared.resources.release_queue.needs_fence()
