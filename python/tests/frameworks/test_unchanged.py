@@ -156,10 +156,11 @@ def test_the_trainer(tmp_path):
 ON_EACH_RANK = """
 import accelerate, torch
 
-accelerator = accelerate.Accelerator(cpu=True)
-loader = accelerator.prepare(torch.utils.data.DataLoader(range(8), 2, num_workers=1))
-print(f"{accelerator.process_index} {[it.tolist() for it in loader]}\\n", end="", flush=True)
-accelerator.end_training()
+if __name__ == "__main__":
+    accelerator = accelerate.Accelerator(cpu=True)
+    loader = accelerator.prepare(torch.utils.data.DataLoader(range(8), 2, num_workers=1))
+    print(f"{accelerator.process_index} {[it.tolist() for it in loader]}\\n", end="", flush=True)
+    accelerator.end_training()
 """
 
 
