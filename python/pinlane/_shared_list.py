@@ -1,7 +1,9 @@
 """A list that all processes read from one copy."""
 
+import io
 import pickle
 import secrets
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
@@ -55,13 +57,36 @@ class SharedList(_native.PickleList, Sequence[Item]):
         return f"<pinlane.SharedList {self._name!r} of {len(self)} items>"
 
 
+class _ItemPickler(pickle.Pickler):
+    def __init__(self) -> None:
+        self._file = io.BytesIO()
+        super().__init__(self._file, pickle.HIGHEST_PROTOCOL)
+
+    def dumps(self, item: Any) -> bytes:
+        self._file.seek(0)
+        self._file.truncate()
+        self.dump(item)
+        self.memo = {}
+        return self._file.getvalue()
+
+    def reducer_override(self, obj: Any) -> Any:
+        """torch would pickle a whole table with each of its rows."""
+        torch = sys.modules.get("torch")
+        if not (torch and type(obj) is torch.Tensor and obj.layout is torch.strided):
+            return NotImplemented
+        is_bare = not (obj.is_nested or obj.requires_grad or obj.__dict__)
+        if is_bare and obj.untyped_storage().nbytes() > 2 * obj.nbytes:
+            return obj.clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+        return NotImplemented
+
+
 def _build_or_wait(builder: _native.ListBuilder, items: Iterable[Any]) -> bool:
     """Says whether this process built the list."""
     try:
         while not builder.is_finished():
             if builder.try_take_turn():
-                for item in items:
-                    builder.push(pickle.dumps(item, pickle.HIGHEST_PROTOCOL))
+                for pickled in map(_ItemPickler().dumps, items):
+                    builder.push(pickled)
                 builder.finish()
                 return True
             time.sleep(_POLL_SECONDS)
@@ -72,12 +97,18 @@ def _build_or_wait(builder: _native.ListBuilder, items: Iterable[Any]) -> bool:
 
 
 def _look_alike(items: Sequence[Any], shared: Sequence[Any]) -> bool:
-    """Compares the lengths, and the first, middle and last items."""
-    count = len(shared)
-    return len(items) == count and all(
-        digest(pickle.loads(pickle.dumps(items[at], pickle.HIGHEST_PROTOCOL))) == digest(shared[at])
-        for at in (0, count // 2, count - 1)[:count]
+    """Compares every item of a list or a tuple, and three of a sequence that may be slow."""
+    count, dumps = len(shared), _ItemPickler().dumps
+
+    def is_same(at: int) -> bool:
+        # Equal items may have different pickles, but a digest takes several times as long.
+        ours, theirs = dumps(items[at]), shared[at]
+        return ours == dumps(theirs) or digest(pickle.loads(ours)) == digest(theirs)
+
+    places = (
+        range(count) if isinstance(items, (list, tuple)) else (0, count // 2, count - 1)[:count]
     )
+    return len(items) == count and all(map(is_same, places))
 
 
 def _over(cls: Any, builder: _native.ListBuilder, name: str) -> Any:

@@ -37,6 +37,13 @@ def test_it_is_a_sequence_of_fresh_copies():
     assert list(SharedList([])) == [] and SharedList("abc").index("c") == 2
 
 
+def test_a_row_does_not_bring_its_table_along():
+    table = torch.arange(100_000.0).reshape(100, 1000)
+    shared = SharedList((row, row[::500]) for row in table)
+    assert shared.nbytes < 1.5 * table.nbytes
+    assert_same(shared[7], (table[7], table[7, ::500]))
+
+
 class Item:
     pass
 
@@ -74,7 +81,8 @@ def test_a_name_is_built_once_and_refused_to_other_items(name):
         lists = list(pool.map(lambda _: SharedList(slowly(), name=name), range(4)))
     lists += [SharedList(never(), name=name), SharedList(range(100), name=name)]
     assert starts == [1] and all(list(it) == list(range(100)) for it in lists)
-    for other in (range(99), range(1, 101)):
+    lists.append(SharedList(list(range(100)), name=name))
+    for other in (range(99), range(1, 101), [*range(7), -7, *range(8, 100)]):
         with pytest.raises(FileExistsError, match="100 other items"):
             SharedList(other, name=name)
 
