@@ -31,6 +31,9 @@ class _Pickler(pickle.Pickler):
         """Stands in for objects whose pickles hold addresses, or an order that hashing decides."""
         if isinstance(obj, (set, frozenset)):
             return sorted(map(digest, obj))
+        # A dict may have been filled from a set. A stand-in has no memo to end a cycle.
+        if type(obj) is dict and self.fast and all(type(key) is str for key in obj):
+            return "dict", sorted(obj.items())
         torch = sys.modules.get("torch")
         if not torch:
             return None

@@ -1,5 +1,7 @@
 //! The store behind `pinlane.torch.Cached`.
 
+use std::time::Duration;
+
 use pinlane::{
     Leaf, StoreOptions, Tensor, Value,
     internal::{self, Audit, Heap},
@@ -52,7 +54,7 @@ impl Store {
         Ok(Self { store, audit })
     }
 
-    /// A copy of the sample at `index`, alone in a tuple, or `None`.
+    /// A copy of the sample at `index` and whether to recheck it, or `None`.
     ///
     /// With `borrow`, the arrays of a sample that is not pickled are views of the store, and a
     /// write to one ends the process.
@@ -61,7 +63,7 @@ impl Store {
         index: usize,
         unpacker: &Object<'py>,
         borrow: bool,
-    ) -> Result<Option<(Object<'py>,)>> {
+    ) -> Result<Option<(Object<'py>, bool)>> {
         let Some(mut value) = self.store.get(index)? else {
             return Ok(None);
         };
@@ -72,16 +74,18 @@ impl Store {
                 Ok(())
             })?;
         }
-        Ok(Some((tree::to_object(value, unpacker)?,)))
+        let sample = tree::to_object(value, unpacker)?;
+        Ok(Some((sample, self.audit.wants_recheck())))
     }
 
-    /// Offers `sample` to the store, and returns a copy of it such as `get` would give.
-    fn insert<'py>(
+    /// A copy of `sample` such as `get` would give. With `keep`, it is offered to the store too.
+    fn copy<'py>(
         &self,
         index: usize,
         sample: &Object<'py>,
         packer: &Object<'py>,
         unpacker: &Object<'py>,
+        keep: bool,
     ) -> Result<Object<'py>> {
         let py = sample.py();
         let value = private_copy(tree::to_value(sample, packer)?, |source, copy| {
@@ -94,7 +98,9 @@ impl Store {
             }
             source.copy_to(py, copy)
         })?;
-        self.store.insert(index, &value)?;
+        if keep {
+            self.store.insert(index, &value)?;
+        }
         tree::to_object(value, unpacker)
     }
 
@@ -112,6 +118,11 @@ impl Store {
 
     fn wants_repeat(&self) -> bool {
         self.audit.wants_repeat()
+    }
+
+    fn pass_recheck(&self, len: usize, nanoseconds: u64) {
+        let took = Duration::from_nanos(nanoseconds);
+        self.audit.pass_recheck(len, took);
     }
 
     fn stats<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {

@@ -155,6 +155,21 @@ def test_a_dataset_that_half_fits_is_half_cached_and_whole():
     assert cached.stats()["hits"] == 100 and cached.stats()["bytes"] <= 1_025_000
 
 
+def test_past_the_budget_a_transform_still_gets_a_private_copy():
+    table = torch.zeros(100, 10_000)
+    cached = Cached(table, lambda row: row.add_(1), memory_limit=1_000_000)
+    for _ in range(2):
+        assert [float(row[0]) for row in cached] == [1] * 100
+    assert 0 < cached.stats()["entries"] < 30 and not table.any()
+
+
+MODULE_GENERATOR = np.random.default_rng()
+
+
+def enclosing(generator):
+    return lambda _: generator.random() < 0
+
+
 class Drawing(Made):
     def __init__(self, generator, draw):
         super().__init__(None)
@@ -174,6 +189,8 @@ class Drawing(Made):
         (Made(lambda index: index == 38 and np.random.rand() < 0), "sample 38 draws"),
         (Drawing(np.random.default_rng(), lambda it: it.random()), r"steps\[0\]\['generator'\]"),
         (Drawing(torch.Generator(), lambda it: torch.rand((), generator=it)), "draws from dataset"),
+        (Made(lambda _: MODULE_GENERATOR.random() < 0), "draws from .*MODULE_GENERATOR"),
+        (Made(enclosing(random.Random())), "draws from generator"),
         (Made(lambda _: np.random.default_rng().random(3)), "differs each time"),
         (Made(lambda _: os.urandom(8)), "differs each time"),
         (Made(lambda _, row=torch.zeros(2): row.add_(1)), "differs each time"),  # noqa: B008
@@ -203,7 +220,47 @@ def test_a_dataset_that_seeds_itself_is_accepted_and_few_samples_are_made_twice(
     cached = Cached(dataset)
     for _ in range(2):
         assert_same(list(cached), [seeded(index) for index in range(200)])
-    assert dataset.calls == 200 + 16 + 3
+    assert 1 <= dataset.calls - (200 + 16 + 3) <= 2
+
+
+def seeded_by_the_worker(index):
+    return np.random.default_rng([torch.initial_seed(), index]).random()
+
+
+@pytest.mark.parametrize("cls", [DataLoader, data.DataLoader])
+def test_a_dataset_that_follows_its_workers_seed_is_refused_in_the_second_epoch(cls):
+    loader = cls(Cached(Made(seeded_by_the_worker)), 4, num_workers=1)
+    list(loader)
+    with pytest.raises(ValueError, match=r"sample 0 is not the one that was cached.*`transform`"):
+        next(iter(loader))
+
+
+def test_a_dataset_that_is_changed_is_refused_and_one_that_has_lost_its_files_is_not():
+    cached = Cached(Made(photo))
+    for make in (photo, photo, lambda _: open("no such file")):  # noqa: SIM115
+        cached.dataset.make = make
+        assert_same(list(cached), [photo(index) for index in range(40)])
+
+    def is_refused():
+        try:
+            return not list(cached)
+        except ValueError as error:
+            return "make a new Cached" in str(error)
+
+    cached.dataset.make = lambda index: photo(index + 1)
+    eventually(is_refused)
+    with pytest.raises(ValueError, match="sample 9 is not the one"):
+        cached[9]
+
+
+def test_a_recheck_leaves_the_generators_alone_and_minds_no_order_of_keys():
+    keys = ["a", "b"]
+    cached = Cached(Made(lambda index: torch.manual_seed(index) and dict.fromkeys(keys, index)))
+    list(cached)
+    keys.reverse()
+    calls, state = cached.dataset.calls, torch.get_rng_state()
+    assert cached[3] == {"a": 3, "b": 3} and cached.dataset.calls == calls + 1
+    assert torch.equal(state, torch.get_rng_state())
 
 
 def test_a_name_is_shared_and_refused_to_another_dataset(name):
@@ -211,10 +268,11 @@ def test_a_name_is_shared_and_refused_to_another_dataset(name):
     assert first.dataset.calls == 0
     list(first)
     list(second)
-    assert (second.dataset.calls, second.stats()["hits"]) == (8, 40)
+    # It makes 8 samples to compare with the first user's, and rechecks one or two of its hits.
+    assert second.dataset.calls in (9, 10) and second.stats()["hits"] == 40
     worker = pickle.loads(pickle.dumps(second))
     list(worker)
-    assert worker.dataset.calls == 8
+    assert worker.dataset.calls <= second.dataset.calls + 2
 
     with pytest.raises(FileExistsError, match="Made of 41 samples"):
         Cached(Made(photo, 41), name=name)
@@ -222,6 +280,24 @@ def test_a_name_is_shared_and_refused_to_another_dataset(name):
     for _ in range(2):
         with pytest.raises(FileExistsError, match="other samples"):
             other[20]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda labels: data.TensorDataset(torch.zeros(500, 3), torch.tensor(labels)),
+        lambda labels: data.Subset(Made(photo), labels),
+        lambda labels: data.Subset(data.StackDataset(range(500), np.array(labels)), range(400)),
+        lambda labels: [{"path": "a.jpg", "label": it} for it in labels],
+    ],
+)
+def test_a_dataset_with_one_other_label_is_refused_the_name(make, name):
+    labels = [0] * 500
+    first, second = (Cached(make(labels.copy()), name=name) for _ in range(2))
+    assert_same(first[3], second[3])
+    labels[3] = 1
+    with pytest.raises(FileExistsError, match="whose numbers in dataset"):
+        Cached(make(labels), name=name)
 
 
 def test_a_deep_copy_whose_dataset_changes_gets_its_own_samples():

@@ -1,8 +1,10 @@
 """A dataset whose samples are made once, for all workers, epochs and ranks."""
 
 import copy
+import functools
 import operator
 import secrets
+import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -16,7 +18,8 @@ from .._packing import Packer, Unpacker
 from .._shared_list import store_name
 from .._values import Adapted
 from ._collate import may_collate_natively
-from ._repeatable import SampleMaker, digest_of_sample, refuse_epochs
+from ._inspection import describe
+from ._repeatable import SampleMaker, digest_of_sample, recheck, refuse_epochs
 
 _UNPACKER = Unpacker(allow_pickle=True)
 
@@ -48,7 +51,7 @@ class Cached(Dataset[Any]):
     """Keeps each sample of `dataset` in shared memory, the first time that any process makes it.
 
     `transform` gets a private copy of the whole sample after the cache. Random augmentation belongs
-    there: a `dataset` that is random raises `ValueError`.
+    there: a `dataset` that is random, or that changes, raises `ValueError`.
 
     Processes that give the same `name` share one copy. Past `memory_limit` bytes, further samples
     are made as usual. By default all caches together take at most half of the free memory.
@@ -73,7 +76,7 @@ class Cached(Dataset[Any]):
         self.transform = transform
         self._dataset, self._len, self._name = dataset, len(dataset), name
         self._limit = checked_count("memory_limit", memory_limit)
-        identity = f"{kind.__qualname__} of {self._len} samples"
+        identity = "" if name is None else describe(dataset)
         self._opening = store_name(name), identity, self._limit, secrets.randbits(64)
         self._open()
 
@@ -107,12 +110,24 @@ class Cached(Dataset[Any]):
             self._confirm()
         store = self._store
         if hit := store.get(index, _UNPACKER, borrow):
+            if hit[1]:
+                self._recheck(index, hit[0])
             return hit[0]
-        if not store.has_room():
-            return self._dataset[index]
-        sample = self._make(index, store.wants_repeat())
+        if store.has_room():
+            return self._copy(index, self._make(index, store.wants_repeat()), keep=True)
+        sample = self._dataset[index]
+        # A transform may write to its sample, which may be a view of the dataset's own memory.
+        return sample if self.transform is None else self._copy(index, sample)
+
+    def _copy(self, index: int, sample: Any, keep: bool = False) -> Any:
+        """A private copy, such as a hit gives."""
         packer = _DENSIFYING if self.transform is None else _KEEPING_STRIDES
-        return store.insert(index, sample, packer, _UNPACKER)
+        return self._store.copy(index, sample, packer, _UNPACKER, keep)
+
+    def _recheck(self, index: int, kept: Any) -> None:
+        started = time.perf_counter_ns()
+        recheck(self._dataset, index, kept, functools.partial(self._copy, index))
+        self._store.pass_recheck(self._len, time.perf_counter_ns() - started)
 
     def _make(self, index: int, repeat: bool) -> Any:
         # Not before the first miss, since a `worker_init_fn` may give the dataset its generators.

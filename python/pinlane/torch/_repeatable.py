@@ -1,21 +1,16 @@
 """Noticing that a dataset would give another sample next time, which a cache would hide."""
 
 import ctypes
-import inspect
 import pickle
 import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
 
 from .._digest import digest
 from . import _random
-
-# A search through a dataset's attributes visits this many objects, and this many in each container.
-_MOST_OBJECTS, _MOST_ITEMS = 4096, 64
+from ._inspection import datasets_in, module_generators, own_generators
 
 # The twister's 624 words, and its position in them.
 _MT19937_BYTES = 625 * 4
@@ -29,30 +24,10 @@ _ADVICE = (
 )
 
 
-def _reachable(dataset: Any) -> Iterator[tuple[str, Any]]:
-    """The objects in and under a dataset's attributes, nearest first, each with its path."""
-    waiting, seen = deque([("dataset", dataset)]), {id(dataset)}
-    while waiting:
-        path, obj = waiting.popleft()
-        yield path, obj
-        parts: list[tuple[str, Any]] = []
-        if isinstance(obj, dict):
-            parts = [(f"{path}[{key!r}]", it) for key, it in islice(dict.items(obj), _MOST_ITEMS)]
-        elif type(obj) in (list, tuple):
-            parts = [(f"{path}[{at}]", it) for at, it in enumerate(obj[:_MOST_ITEMS])]
-        elif type(obj).__dictoffset__ and not (inspect.ismodule(obj) or inspect.isclass(obj)):
-            parts = [(f"{path}.{key}", it) for key, it in getattr(obj, "__dict__", {}).items()]
-        for part in parts:
-            if id(part[1]) not in seen and len(seen) < _MOST_OBJECTS:
-                seen.add(id(part[1]))
-                waiting.append(part)
-
-
 def refuse_epochs(dataset: Any) -> None:
     """A dataset that is told the epoch repeats itself within one, so no other check sees it."""
-    for path, obj in _reachable(dataset):
-        is_dataset = obj is dataset or isinstance(obj, torch.utils.data.Dataset)
-        if is_dataset and hasattr(type(obj), "set_epoch"):
+    for path, obj in datasets_in(dataset).items():
+        if hasattr(type(obj), "set_epoch"):
             raise ValueError(f"{path}.set_epoch suggests that samples change. {_ADVICE}")
 
 
@@ -78,21 +53,24 @@ def _is_same_state(before: Any, after: Any) -> bool:
     return bool(before == after if is_plain else pickle.dumps(before) == pickle.dumps(after))
 
 
+def _is_main_thread() -> bool:
+    return threading.current_thread() is threading.main_thread()
+
+
 class SampleMaker:
     """Makes a dataset's samples in one process, and raises `ValueError` if they are random."""
 
     def __init__(self, dataset: Any) -> None:
         self._dataset = dataset
-        self._own = {path: it for path, it in _reachable(dataset) if _random.is_generator(it)}
+        self._own = own_generators(dataset)
         self._all = {f"{name}'s global generator": it for name, it in _random.GLOBALS.items()}
-        self._all.update(self._own)
+        self._all |= module_generators(dataset) | self._own
         self._reseeded: set[str] = set()
 
     def _make_watched(self, index: int, read_states: _ReadStates) -> tuple[Any, set[str]]:
         """The sample, and the generators whose states changed meanwhile."""
         # Beside any other thread, the main one may be drawing from the global generators.
-        is_main = threading.current_thread() is threading.main_thread()
-        generators = self._all if is_main else self._own
+        generators = self._all if _is_main_thread() else self._own
         before = read_states(generators)
         sample = self._dataset[index]
         after = read_states(generators)
@@ -115,6 +93,23 @@ class SampleMaker:
             raise ValueError(f"sample {index} differs each time that it is made. {_ADVICE}")
         self._reseeded |= moved
         return sample
+
+
+def recheck(dataset: Any, index: int, kept: Any, as_kept: Callable[[Any], Any]) -> None:
+    """Raises `ValueError` if the dataset no longer gives the sample that was kept."""
+    # The clock decides which hits are rechecked, so a dataset that seeds must leave no trace.
+    with _random.preserved(_random.GLOBALS if _is_main_thread() else {}):
+        try:
+            sample = dataset[index]
+        except Exception:
+            # Its file may be gone, which is no reason to give up the kept sample.
+            return
+    if digest_of_sample(index, as_kept(sample)) != digest_of_sample(index, kept):
+        raise ValueError(
+            f"sample {index} is not the one that was cached. If the dataset has been changed, make "
+            "a new Cached; if another has its name, give each its own. If it is random, or follows "
+            f"the epoch or a worker's seed: {_ADVICE}"
+        )
 
 
 def digest_of_sample(index: int, sample: Any) -> int:

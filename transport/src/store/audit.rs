@@ -7,6 +7,7 @@ use crate::batch::{Leaf, Value};
 use crate::error::{Result, bail};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 /// How many samples stand for a dataset.
 const PROBES: usize = 8;
@@ -14,6 +15,11 @@ const PROBES: usize = 8;
 const EARLY_ENTRIES: u64 = 16;
 /// So is one in this many of the rest, for rarer randomness.
 const LATER_PERIOD: u64 = 64;
+/// A kept sample is made again about twice in an epoch, within these numbers of hits.
+const RECHECK_HITS: (u64, u64) = (16, 1024);
+/// A recheck that is not quick is followed by a pause of this many times its length.
+const RECHECK_PAUSE: u32 = 100;
+const QUICK_RECHECK: Duration = Duration::from_millis(1);
 
 /// One dataset's right to use a store.
 #[derive(Clone, Debug)]
@@ -70,4 +76,32 @@ impl Audit {
         let entries = self.store.stats().entries;
         entries < EARLY_ENTRIES || entries.is_multiple_of(LATER_PERIOD)
     }
+
+    /// Whether the sample of the latest hit must be made again, and be the same as the kept one.
+    ///
+    /// Only this shows a dataset that has changed since, or that follows the epoch or a worker's
+    /// seed. It stays true, in all processes, until one calls [`pass_recheck`](Self::pass_recheck).
+    #[inline]
+    pub fn wants_recheck(&self) -> bool {
+        let header = self.store.space.header();
+        header.hits.load(Relaxed) >= header.recheck_hits.load(Relaxed)
+            && micros_in(Duration::ZERO) >= header.recheck_micros.load(Relaxed)
+    }
+
+    /// Puts the next recheck off, after one that `took` so long on a dataset of `len` samples.
+    pub fn pass_recheck(&self, len: usize, took: Duration) {
+        let header = self.store.space.header();
+        // An odd period moves on through the indices of a dataset that is read in order.
+        let period = (len as u64 / 2).clamp(RECHECK_HITS.0, RECHECK_HITS.1) | 1;
+        let hits = header.hits.load(Relaxed).saturating_add(period);
+        header.recheck_hits.store(hits, Relaxed);
+        let pause = (took.saturating_sub(QUICK_RECHECK)).saturating_mul(RECHECK_PAUSE);
+        header.recheck_micros.store(micros_in(pause), Relaxed);
+    }
+}
+
+/// What the system's clock will read after `pause`. Unlike an `Instant`, processes can share it.
+fn micros_in(pause: Duration) -> u64 {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH);
+    now.unwrap_or_default().saturating_add(pause).as_micros() as u64
 }

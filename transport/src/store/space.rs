@@ -45,6 +45,9 @@ pub(super) struct Header {
     pub entries: AtomicU64,
     pub hits: AtomicU64,
     pub misses: AtomicU64,
+    /// A kept sample is next made again once `hits` has reached this, and the system's clock that.
+    pub recheck_hits: AtomicU64,
+    pub recheck_micros: AtomicU64,
     /// The tokens of the audits that have passed, each at its remainder. One may displace another.
     pub audits: [AtomicU64; 256],
 }

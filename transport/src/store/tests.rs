@@ -135,6 +135,26 @@ fn an_audit_is_done_once_and_refuses_other_samples() {
 }
 
 #[test]
+fn hits_are_rechecked_twice_an_epoch_unless_that_takes_long() {
+    let store = limited(1 << 20);
+    store.insert(0, &bytes(1, 0)).unwrap();
+    let rechecks = |seconds| {
+        let audit = Audit::new(store.clone(), 1);
+        let is_rechecked = |_: &usize| {
+            store.get(0).unwrap();
+            let is_due = audit.wants_recheck();
+            if is_due {
+                audit.pass_recheck(100, std::time::Duration::from_secs(seconds));
+            }
+            is_due
+        };
+        (0..200).filter(is_rechecked).collect::<Vec<_>>()
+    };
+    assert_eq!(rechecks(0), [0, 51, 102, 153]);
+    assert_eq!(rechecks(60), [4]);
+}
+
+#[test]
 fn an_abandoned_list_is_built_afresh_by_the_next_in_turn() {
     let name = unique_name();
     let [mut first, mut second, mut third] = [0; 3].map(|_| ListBuilder::open(&name).unwrap());
