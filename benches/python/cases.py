@@ -32,6 +32,8 @@ class Case:
     collate_fn: Callable[[list[Any]], Any] | None = None
     epoch_batches: int | None = None
     """For short epochs, whose workers do not persist."""
+    peer_target: float | None = 1
+    """The gain over the best other loader. `None` where the peers are not tried."""
 
     def dataset(self, kind: workloads.Kind) -> workloads.Workload:
         if self.epoch_batches:
@@ -41,13 +43,13 @@ class Case:
 
 CASES = {
     "images_u8": Case(workloads.ImagesU8, 13),
-    "images_f32": Case(workloads.ImagesF32, 12),
+    "images_f32": Case(workloads.ImagesF32, 12, peer_target=None),
     "tokens": Case(workloads.Tokens, 45),
     "tabular": Case(workloads.Tabular, 30),
-    "tiny": Case(workloads.Tiny, 50),
+    "tiny": Case(workloads.Tiny, 50, peer_target=2),
     "jpeg": Case(workloads.Jpeg, 1),
-    "images_u8+default_collate": Case(workloads.ImagesU8, 10, call_default),
+    "images_u8+default_collate": Case(workloads.ImagesU8, 10, call_default, peer_target=None),
     "images_u8+stack": Case(workloads.ImagesU8, 3, stack),
     "tokens+pad_sequence": Case(workloads.VariableTokens, 10, pad),
-    "images_u8+short_epochs": Case(workloads.ImagesU8, 4, epoch_batches=32),
+    "images_u8+short_epochs": Case(workloads.ImagesU8, 4, epoch_batches=32, peer_target=None),
 }

@@ -69,16 +69,19 @@ def _measure(name: str, size: int, maxsize: int, count: int) -> turns.Figures:
     return {"rate": count / seconds}
 
 
-def compare(rounds: int) -> None:
-    rows = []
+def compare(rounds: int) -> turns.Rates:
+    rows, rates = [], {}
     for item, size, maxsize, peer, counts, target in _CASES:
         contenders = {
             name: partial(_measure, name, size, maxsize, count)
             for name, count in zip(("pinlane", peer), counts, strict=True)
         }
         ours, theirs = (it["rate"] for it in turns.interleave(contenders, rounds).values())
+        if size == _LARGE:
+            rates["queue"] = ours, theirs
         gain = median(ours) / median(theirs)
         aim = f"{target}x {verdict(gain >= target)}" if target else ""
         rows.append([item, str(maxsize), spread(ours), peer, spread(theirs), short(gain), aim])
     columns = ["item", "maxsize", "pinlane", "peer", "the peer's", "gain", "target"]
     table("A queue from one process to another: items/s", columns, rows)
+    return rates

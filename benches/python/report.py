@@ -18,7 +18,18 @@ def verdict(is_met: bool) -> str:
     return "met" if is_met else "**missed**"
 
 
+def gain(ours: Sequence[float], theirs: Sequence[float], target: float) -> list[str]:
+    """The ratio of the medians, and whether it meets the target."""
+    ratio = median(ours) / median(theirs)
+    is_level = ratio < target == 1 and max(ours) >= min(theirs)
+    return [
+        f"{short(ratio)}x",
+        "level, within the spread" if is_level else verdict(ratio >= target),
+    ]
+
+
 def table(title: str, columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n|---|{'--:|' * (len(columns) - 1)}")
+    rule = "|---|" + "--:|" * (len(columns) - 1)
+    print(f"\n### {title}\n\n| {' | '.join(columns)} |\n{rule}", flush=True)
     for row in rows:
         print(f"| {' | '.join(row)} |", flush=True)

@@ -1,10 +1,12 @@
 """The tables of rates and costs, with each target beside what was reached."""
 
+from collections.abc import Iterable
 from statistics import median
 
 from cases import CASES
-from report import short, spread, table, verdict
+from report import gain, short, spread, table, verdict
 from throughput import PINLANE, TORCH, Result
+from turns import Rates
 
 _MIB = 1 << 20
 
@@ -19,31 +21,23 @@ def _ratio(result: Result, figure: str, other: str = TORCH) -> float:
     return median(result.rounds[PINLANE][figure]) / median(result.rounds[other][figure])
 
 
-def _gain(result: Result, other: str, target: float, level_will_do: bool) -> list[str]:
-    gain = _ratio(result, "rate", other)
-    overlaps = max(result.rounds[PINLANE]["rate"]) >= min(result.rounds[other]["rate"])
-    if level_will_do and gain < target and overlaps:
-        return [f"{short(gain)}x", "level, within the spread"]
-    return [f"{short(gain)}x", verdict(gain >= target)]
-
-
-def _gains(name: str, result: Result) -> list[str]:
-    target, peer = CASES[name].target, best_peer(result)
-    row = [name, f"{target:g}x", *_gain(result, TORCH, target, target == 1)]
-    return [*row, peer, *_gain(result, peer, 1, target == 1)] if peer else [*row, "", "", ""]
-
-
 def _rates(name: str, result: Result) -> list[str]:
-    return [name] + [
-        f"{spread(rounds['rate'])} {result.ways.get(loader, '')}".strip()
-        for loader, rounds in result.rounds.items()
-    ]
+    case, peer = CASES[name], best_peer(result)
+    ours, theirs = (result.rounds[it]["rate"] for it in (PINLANE, TORCH))
+    row = [name, spread(ours), spread(theirs), f"{case.target:g}x"]
+    row += gain(ours, theirs, case.target)
+    if not (peer and case.peer_target):
+        return row + [""] * 5
+    best = result.rounds[peer]["rate"]
+    return [*row, peer, spread(best), f"{case.peer_target:g}x", *gain(ours, best, case.peer_target)]
 
 
 def _cpu(name: str, result: Result) -> list[str]:
     return [name] + [
-        " / ".join(short(1e6 * median(rounds[key])) for key in ("tree", "consumer"))
-        for rounds in result.rounds.values()
+        " / ".join(short(1e6 * median(result.rounds[it][key])) for key in ("tree", "consumer"))
+        if it
+        else ""
+        for it in (PINLANE, TORCH, best_peer(result))
     ]
 
 
@@ -59,15 +53,26 @@ def _start_and_memory(name: str, result: Result) -> list[str]:
     ]
 
 
-def show(results: dict[str, Result]) -> None:
-    loaders = ["workload", *next(iter(results.values())).rounds]
-    gains = ["workload", "target", "over torch", "", "best other", "over it", "ahead"]
+def _show_trials(results: dict[str, Result]) -> None:
+    trials = {name: it.trial for name, it in results.items() if it.trial}
+    ways = dict.fromkeys(way for it in trials.values() for way in it)
+    rows = ([way, *(short(it[way]) if way in it else "" for it in trials.values())] for way in ways)
+    if trials:
+        table("The other loaders, in one short turn each: batches/s", ["loader", *trials], rows)
+
+
+def show(measured: Iterable[tuple[str, Result]]) -> Rates:
+    """Prints each workload's rates as soon as they are there, and then the other tables."""
+    results: dict[str, Result] = {}
+    rates = ["workload", "pinlane", "torch", "target", "gain", ""]
+    rates += ["best other", "its rate", "target", "gain", ""]
+    table("Batches/s", rates, (_rates(name, results.setdefault(name, it)) for name, it in measured))
+    _show_trials(results)
+    cpu = ["workload", "pinlane", "torch", "best other"]
     costs = ["workload", "first batch: pinlane, ms", "torch", "at most 1.25x"]
     costs += ["peak shared: pinlane, MiB", "torch", "at most 1.25x + 16"]
     for title, columns, row in (
-        ("Batches/s, each peer in the fastest of its ways", loaders, _rates),
-        ("Gains", gains, _gains),
-        ("CPU per batch, us: whole tree / consumer", loaders, _cpu),
+        ("CPU per batch, us: whole tree / consumer", cpu, _cpu),
         ("The first batch, and shared memory", costs, _start_and_memory),
     ):
         table(title, columns, (row(*it) for it in results.items()))
@@ -76,3 +81,6 @@ def show(results: dict[str, Result]) -> None:
             share = _ratio(result, "consumer")
             print(f"\nOn {name} the consumer takes {share:.3f} of the CPU that torch's does.")
             print(f"The target is under 0.1: {verdict(share < 0.1)}.")
+    return {
+        name: (it.rounds[PINLANE]["rate"], it.rounds[TORCH]["rate"]) for name, it in results.items()
+    }

@@ -1,6 +1,5 @@
 """One case: the rate and the costs of every loader."""
 
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
@@ -21,14 +20,16 @@ _CHECKED_BATCHES = WORKERS * loaders.PREFETCH + 1
 _WARM_SECONDS = 0.25
 # Long enough for any loader to fill its prefetch, as it does under a slow consumer.
 _FILL_SECONDS = 0.3
+# The trial's runner-up goes on too if it reached this share of the best rate.
+_CLOSE = 0.8
 
 Epochs = Callable[[], Iterable[Any]]
 
 
 class Result(NamedTuple):
     rounds: dict[str, turns.Rounds]
-    ways: dict[str, str]
-    """The fastest way of each peer."""
+    trial: dict[str, float]
+    """Each other loader's rate in one short turn. The fastest go on to the rounds."""
 
 
 def _endless(epochs: Epochs) -> Iterator[tuple[int, Any]]:
@@ -77,11 +78,24 @@ def _time(
     return {"rate": count / wall, "first": first, "consumer": own / count, "tree": tree / count}
 
 
-def compare(name: str, case: Case, rounds: int, seconds: float, with_peers: bool) -> Result:
-    print(f"{name}...", file=sys.stderr, flush=True)
+def _peers(case: Case, dataset: Workload) -> dict[str, Callable[[float], turns.Figures]]:
+    """Every way of every peer, to be given the seconds to time."""
+    import peers
+
+    batches = Batches(dataset if case.collate_fn else case.dataset("numpy"), case.collate_fn)
+    return {
+        f"{peer} ({way})": partial(
+            _time, partial(peers.epoch_of_tensors, epoch, batches), case, dataset
+        )
+        for peer in peers.PEERS
+        for way, epoch in peers.ways(peer, batches).items()
+    }
+
+
+def compare(case: Case, rounds: int, seconds: float, with_peers: bool) -> Result:
     dataset = case.dataset("torch")
 
-    def torch_like(cls: Any, workers: int) -> turns.Figures:
+    def torch_like(cls: Any, workers: int, seconds: float) -> turns.Figures:
         loader = cls(
             dataset,
             dataset.batch_size,
@@ -92,21 +106,14 @@ def compare(name: str, case: Case, rounds: int, seconds: float, with_peers: bool
         return _time(lambda: loader, case, dataset, seconds, fills=workers > 0)
 
     contenders: dict[str, turns.Turn] = {
-        PINLANE: partial(torch_like, OURS, WORKERS),
-        TORCH: partial(torch_like, STOCK, WORKERS),
+        PINLANE: partial(torch_like, OURS, WORKERS, seconds),
+        TORCH: partial(torch_like, STOCK, WORKERS, seconds),
     }
-    chosen = {}
-    if with_peers:
-        contenders[NO_WORKERS] = partial(torch_like, STOCK, 0)
-        batches = Batches(dataset if case.collate_fn else case.dataset("numpy"), case.collate_fn)
-        for peer in loaders.PEERS:
-            ways = {
-                way: partial(
-                    _time, partial(loaders.epoch_of_tensors, epoch, batches), case, dataset
-                )
-                for way, epoch in loaders.ways(peer, batches).items()
-            }
-            trial = {way: turns.take(partial(it, seconds / 2))["rate"] for way, it in ways.items()}
-            chosen[peer] = max(trial, key=trial.__getitem__)
-            contenders[peer] = partial(ways[chosen[peer]], seconds)
-    return Result(turns.interleave(contenders, rounds), chosen)
+    trial = {}
+    if with_peers and case.peer_target:
+        ways = {NO_WORKERS: partial(torch_like, STOCK, 0), **_peers(case, dataset)}
+        trial = {way: turns.take(partial(it, seconds / 2))["rate"] for way, it in ways.items()}
+        first, second = sorted(trial, key=trial.__getitem__, reverse=True)[:2]
+        finalists = [first, second] if trial[second] > _CLOSE * trial[first] else [first]
+        contenders |= {way: partial(ways[way], seconds) for way in finalists}
+    return Result(turns.interleave(contenders, rounds), trial)

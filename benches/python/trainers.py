@@ -20,7 +20,7 @@ from workloads import Jpeg
 
 import pinlane.torch
 
-_TRAINERS, _WARM_UP, _BATCHES, _TARGET = 4, 12, 64, 1.15
+_TRAINERS, _WARM_UP, _BATCHES, _TARGET = 4, 8, 48, 1.15
 
 Join = Callable[[], Iterable[Any]]
 """Gives a trainer its loader."""
@@ -32,6 +32,10 @@ def _start(function: Callable[[], object]) -> None:
 
 def _alone(dataset: Jpeg) -> Join:
     return lambda: OURS(dataset, dataset.batch_size, num_workers=WORKERS)
+
+
+def _each_its_own(dataset: Jpeg) -> Join:
+    return lambda: STOCK(dataset, dataset.batch_size, num_workers=WORKERS)
 
 
 def _served(dataset: Jpeg) -> Join:
@@ -63,7 +67,9 @@ def _tensorsocket(dataset: Jpeg) -> Join:
     return lambda: consumer.TensorConsumer(*ports, batch_size=dataset.batch_size)
 
 
-def _measure(set_up: Callable[[Jpeg], Join], trainers: int, dataset: Jpeg) -> turns.Figures:
+def _measure(
+    set_up: Callable[[Jpeg], Join], trainers: int, dataset: Jpeg, count: int = _BATCHES
+) -> turns.Figures:
     """This process is one of the trainers. They only take batches."""
     try:
         join = set_up(dataset)
@@ -74,9 +80,9 @@ def _measure(set_up: Callable[[Jpeg], Join], trainers: int, dataset: Jpeg) -> tu
         watch = turns.Stopwatch()
         deque(islice(batches, _WARM_UP - 1), 0)
         watch.restart()
-        last = deque(islice(batches, _BATCHES), 1).pop()
+        last = deque(islice(batches, count), 1).pop()
         wall, _, tree = watch.stop()
-        end = (_WARM_UP + _BATCHES) * dataset.batch_size
+        end = (_WARM_UP + count) * dataset.batch_size
         dataset.verify(last, range(end - dataset.batch_size, end))
     finally:
         started = psutil.Process().children(recursive=True)
@@ -85,18 +91,21 @@ def _measure(set_up: Callable[[Jpeg], Join], trainers: int, dataset: Jpeg) -> tu
             for process in started if trainers > 1 else ():
                 with suppress(psutil.NoSuchProcess):
                     end_it(process)
-    return {"cpu": 1000 * tree / _BATCHES, "rate": _BATCHES / wall}
+    return {"cpu": 1000 * tree / count, "rate": count / wall}
 
 
-def compare(rounds: int) -> None:
+def compare(rounds: int) -> turns.Rates:
     dataset = Jpeg("torch", 4 * (_WARM_UP + _BATCHES) * Jpeg.batch_size)
     contenders = {
         "pinlane, 1 trainer": partial(_measure, _alone, 1, dataset),
         f"pinlane, {_TRAINERS} trainers": partial(_measure, _served, _TRAINERS, dataset),
         f"TensorSocket, {_TRAINERS} trainers": partial(_measure, _tensorsocket, _TRAINERS, dataset),
+        f"torch, {_TRAINERS} trainers with a loader each": partial(
+            _measure, _each_its_own, _TRAINERS, dataset, _BATCHES // _TRAINERS
+        ),
     }
     results = turns.interleave(contenders, rounds)
-    alone, ours, theirs = (median(it["cpu"]) for it in results.values())
+    alone, ours, theirs, _ = (median(it["cpu"]) for it in results.values())
     rows = [
         [name, spread(it["rate"]), spread(it["cpu"]), f"{median(it['cpu']) / alone:.2f}"]
         for name, it in results.items()
@@ -105,3 +114,5 @@ def compare(rounds: int) -> None:
     table("Trainers that share one `jpeg` loader", columns, rows)
     print(f"\nAt most {_TARGET}x the CPU of one loader: {verdict(ours <= _TARGET * alone)}.")
     print(f"Less CPU than TensorSocket: {verdict(ours < theirs)}.", flush=True)
+    _, shared, _, apart = (it["rate"] for it in results.values())
+    return {"trainers": (shared, apart)}

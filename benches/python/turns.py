@@ -14,6 +14,8 @@ Figures = dict[str, float]
 Turn = Callable[[], Figures]
 Rounds = dict[str, list[float]]
 """Each figure, in each round."""
+Rates = dict[str, tuple[list[float], list[float]]]
+"""By name, pinlane's rate in each round, and torch's."""
 
 _SAMPLE_SECONDS, _PATIENCE_SECONDS = 0.02, 300
 
