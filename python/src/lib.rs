@@ -7,12 +7,14 @@ mod fence;
 mod guarded;
 mod interop;
 mod loader;
+mod orders;
 mod outgoing;
 mod outlet;
 mod publisher;
 mod queue;
 mod read_only;
 mod reservation;
+mod rows;
 mod shared_list;
 mod stats;
 mod store;
@@ -60,11 +62,13 @@ mod _native {
             Counters, Delivery, Engine, EpochStart, Order, Position, Progress, Replies, Taken,
             Worker, WorkerPosition, batch_seed,
         },
+        orders::pickle_indices,
         outgoing::Outgoing,
         probe,
         publisher::{Publisher, Replier},
         queue::{Getter, Putter, Queue},
         reservation::Reservation,
+        rows::gather_rows,
         run_command,
         shared_list::{ListBuilder, PickleList},
         store::Store,

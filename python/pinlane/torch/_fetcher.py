@@ -16,6 +16,7 @@ from . import _random
 from ._cached import borrow_samples
 from ._interrupts import came_from_callee, is_interrupt
 from ._messages import Setup, describe_batch
+from ._rows import may_have_tables
 from ._user_state import checksum_of_sample, has_state, load_state, undo_restart
 
 STREAM_ENDED: Any = object()
@@ -45,6 +46,12 @@ class Recipe:
             loader.drop_last,
             is_stateful,
         )
+
+    @property
+    def may_gather(self) -> bool:
+        """Whether `tables_of` is worth asking."""
+        is_collated = self.auto_collation and self.collate_fn is default_collate
+        return is_collated and may_have_tables(self.dataset) and not has_state(self.dataset)
 
     def stray_stop(self, number: int, index: Any) -> RuntimeError:
         """What to raise for a `StopIteration`, which would end the user's loop in silence."""

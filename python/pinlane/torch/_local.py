@@ -5,13 +5,14 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, MapDataPipe, graph_settings
 
-from .._native import Progress, Taken
+from .._native import Progress, Taken, gather_rows
 from . import _random
 from ._draws import ENDED
 from ._fetcher import STREAM_ENDED, Reader, Recipe, open_fetcher
 from ._interrupts import is_interrupt
 from ._iterator import EpochIterator, Prepared
 from ._messages import Setup
+from ._rows import tables_of
 from ._session import Session
 
 
@@ -90,6 +91,7 @@ class LocalIterator(EpochIterator):
         self._reading = _Reading(self._recipe, epoch.setup, epoch.progress)
         self._recorder = self._pool.profile.local_recorder(loader)
         self._taken: Taken | None = None
+        self._may_gather = self._recipe.may_gather
         epoch.local_state = self._reading.state
         self._placement.settle(self._pin_memory, has_workers=False)
 
@@ -124,6 +126,14 @@ class LocalIterator(EpochIterator):
         try:
             try:
                 timer, fetcher = next(self._recorder.untimed, self._recorder), self._reading.fetcher
+                if self._may_gather and (tables := tables_of(self._dataset)):
+                    if timer:
+                        timer.begin(None)
+                        timer.fetched(index)
+                    if rows := gather_rows(tables, index):
+                        if timer:
+                            timer.end()
+                        return rows, None
                 samples = fetcher.samples(number, timer.begin(index) if timer else index)
                 if samples is STREAM_ENDED:
                     return samples, None

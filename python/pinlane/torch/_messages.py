@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .._native import pickle_indices
+
 
 class Plan(NamedTuple):
     workers: int
@@ -46,6 +48,8 @@ class OrderWriter(pickle.Pickler):
         return obj.detach().clone().__reduce_ex__(pickle.HIGHEST_PROTOCOL)
 
     def write(self, index: Any) -> bytes:
+        if pickled := pickle_indices(index):
+            return pickled
         self._file.seek(0)
         self._file.truncate()
         self.clear_memo()

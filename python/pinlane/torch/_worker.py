@@ -20,6 +20,7 @@ from ._fetcher import STREAM_ENDED, MapFetcher, Reader, Recipe, StreamFetcher, o
 from ._heap import Heap
 from ._profiling.board import Board
 from ._random import numpy  # type: ignore[attr-defined]
+from ._rows import tables_of
 from ._spawn import RecipeReceiver, RecipeSender
 
 _CONSUMER_GONE = (_native.ClosedError, _native.PeerDiedError)
@@ -73,6 +74,7 @@ class _Worker:
         self._packer: Packer
         self._heap = Heap()
         self._fetcher: MapFetcher | StreamFetcher | None = None
+        self._may_gather = False
         self._is_thread = os.getpid() == job.consumer_pid
         self._recorder = job.board.join(job.worker, self._is_thread)
 
@@ -132,12 +134,21 @@ class _Worker:
         fresh_seed = seed if batches or setup.epoch else None
         reader = Reader(job.worker, job.num_workers, batches, state, fresh_seed)
         self._fetcher = open_fetcher(self._recipe, setup, reader)
+        self._may_gather = self._recipe.may_gather
 
     def _answer(self, order: _native.Order) -> None:
         assert self._fetcher is not None
         link, collate_fn, number = self._link, self._recipe.collate_fn, order.number
-        index = None if self._recipe.is_stream else pickle.loads(order.indices)
+        index = None if self._recipe.is_stream else order.indices()
         timer = next(self._recorder.untimed, self._recorder)
+        if self._may_gather and (tables := tables_of(self._recipe.dataset)):
+            if timer:
+                timer.begin(None)
+                timer.fetched(index)
+            if link.reply_rows(tables, index):
+                if timer:
+                    timer.end()
+                return
         try:
             try:
                 samples = self._fetcher.samples(number, timer.begin(index) if timer else index)

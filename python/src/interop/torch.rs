@@ -59,6 +59,10 @@ pub struct Torch {
     tensor_type: Py<PyAny>,
     offsets: PyOnceLock<Option<Offsets>>,
     untyped_storage: Py<PyAny>,
+    /// `Tensor.new_empty`, as torch defines it natively.
+    new_empty: Py<PyAny>,
+    /// Whether this torch lets a tensor name its axes.
+    has_named_axes: bool,
     exchange: Option<Exchange>,
     /// `to_dlpack`, which unlike `Tensor.__dlpack__` runs no Python code.
     to_capsule: Py<PyAny>,
@@ -98,6 +102,10 @@ impl Torch {
                     .unbind(),
                 offsets: PyOnceLock::new(),
                 untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
+                new_empty: (module.getattr("_C")?.getattr("TensorBase")?)
+                    .getattr("new_empty")?
+                    .unbind(),
+                has_named_axes: tensor_type.hasattr("has_names")?,
                 exchange: Exchange::of(&tensor_type),
                 tensor_type: tensor_type.unbind(),
                 module: module.unbind(),
@@ -152,7 +160,9 @@ impl Torch {
             let (has_no_sign, needs_no_gradient) = known.unwrap_or_default();
             let says = |method| tensor.call_method0(method)?.is_truthy();
             if !has_no_sign
-                && (says(intern!(py, "is_neg"))? || is_complex && says(intern!(py, "is_conj"))?)
+                && (says(intern!(py, "is_neg"))?
+                    || is_complex && says(intern!(py, "is_conj"))?
+                    || self.has_named_axes && says(intern!(py, "has_names"))?)
                 || !(needs_no_gradient || is_integer)
                     && tensor.getattr(intern!(py, "requires_grad"))?.is_truthy()?
             {
@@ -186,6 +196,28 @@ impl Torch {
             Err(error) if error.is_instance_of::<PyRuntimeError>(py) => Ok(false),
             outcome => outcome.map(|_| true),
         }
+    }
+
+    /// A new tensor in torch's own memory, on the host like `model`. `fill` writes all its bytes.
+    pub fn make_like<'py>(
+        &self,
+        model: &Bound<'py, PyAny>,
+        layout: &Layout,
+        fill: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<Bound<'py, PyAny>> {
+        let py = model.py();
+        let shape = PyTuple::new(py, layout.shape())?;
+        let tensor = self.new_empty.bind(py).call1((model, shape))?;
+        self.read(&tensor, |view| {
+            if layout.is_empty() || view.layout() != layout || view.as_bytes().is_none() {
+                let message = format!("torch did not make a new host tensor of {layout:?}");
+                return Err(PyRuntimeError::new_err(message).into());
+            }
+            let (data, len) = (view.as_ptr().cast_mut(), layout.byte_len());
+            // SAFETY: torch has just allocated these bytes, and nothing else refers to them.
+            fill(unsafe { std::slice::from_raw_parts_mut(data, len) })
+        })?;
+        Ok(tensor)
     }
 
     /// Lends a tensor's memory to `visit`, which must not let Python code run.

@@ -14,7 +14,9 @@ use super::{
 use crate::{
     error::{ClosedError, Failure, Result},
     guarded::{Deadline, Guarded},
+    orders::unpickle_indices,
     outlet::{Outlet, Sends},
+    rows::{Rows, Tables},
 };
 
 impl Sends for engine::Worker {
@@ -32,10 +34,19 @@ pub struct EpochStart {
 }
 
 /// A batch to make.
-#[pyclass(frozen, get_all, module = "pinlane._native")]
+#[pyclass(frozen, module = "pinlane._native")]
 pub struct Order {
+    #[pyo3(get)]
     number: u64,
     indices: Vec<u8>,
+}
+
+#[pymethods]
+impl Order {
+    /// What the sampler gave.
+    fn indices<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyAny>> {
+        unpickle_indices(py, &self.indices)
+    }
 }
 
 /// [`Work`], free of the worker's lock.
@@ -110,6 +121,17 @@ impl Worker {
         let py = samples.py();
         match Collator::new(self.outlet(py))?.batch(samples)? {
             Some(value) => self.send(py, value).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    /// Replies with a `TensorDataset`'s batch, or returns `False` if that takes torch.
+    fn reply_rows<'py>(&self, tables: Tables<'py>, indices: &Bound<'py, PyAny>) -> Result<bool> {
+        let py = indices.py();
+        match Rows::select(tables, indices) {
+            Some(rows) => self
+                .send(py, rows.in_arena(&self.outlet(py))?)
+                .map(|()| true),
             None => Ok(false),
         }
     }

@@ -190,6 +190,45 @@ impl<'a> Strided<'a> {
         }
         Ok(())
     }
+
+    /// Copies the given rows, which are indices along the first axis, into `dst` in C order. Fails
+    /// if a row does not exist, or unless the rows fill `dst` exactly.
+    ///
+    /// ```
+    /// let table = pinlane::Strided::from_slice(&[1_u8, 2, 3, 4, 5, 6], [3, 2])?;
+    /// let mut batch = [0; 4];
+    /// table.copy_rows_to(&[2, 0], &mut batch)?;
+    /// assert_eq!(batch, [5, 6, 1, 2]);
+    /// assert!(table.copy_rows_to(&[3, 0], &mut batch).is_err());
+    /// # Ok::<(), pinlane::Error>(())
+    /// ```
+    pub fn copy_rows_to(&self, rows: &[usize], dst: &mut [u8]) -> Result<()> {
+        let Some((&len, shape)) = self.shape().split_first() else {
+            bail!(InvalidInput, "{:?} has no rows", self.layout);
+        };
+        if let Some(row) = rows.iter().find(|&&row| row >= len) {
+            bail!(InvalidInput, "{:?} has no row {row}", self.layout);
+        }
+        let layout = Layout::new(self.dtype(), shape)?;
+        let (size, total) = (layout.byte_len(), dst.len());
+        if size.checked_mul(rows.len()) != Some(total) {
+            let count = rows.len();
+            bail!(
+                InvalidInput,
+                "{count} rows of {layout:?} do not take {total} bytes"
+            );
+        }
+        let strides = self.strides.as_deref().and_then(<[_]>::split_first);
+        let step = strides.map_or(size as isize, |(&step, _)| step);
+        let mut one = Self::over(self.first, layout, strides.map(|(_, inner)| inner));
+        one.swapped = self.swapped;
+        for (&row, dst) in rows.iter().zip(dst.chunks_exact_mut(size.max(1))) {
+            // The row exists, so its elements are among this view's.
+            one.first = self.first.wrapping_offset(step.wrapping_mul(row as isize));
+            one.copy_to(dst, total)?;
+        }
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Strided<'_> {
