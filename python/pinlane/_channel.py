@@ -3,18 +3,20 @@
 import operator
 import sys
 from collections.abc import AsyncIterator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Union
 
 from . import _native
 from ._packing import Arrays, Packer, Unpacker
 from ._streams import stream_handle
 
 if TYPE_CHECKING:
+    import torch
     from typing_extensions import Self
 
     from ._awaiting import Waiter
 
 Backing = Literal["auto", "shm", "memfd"]
+Device = Union[str, int, "torch.device"]
 
 PACKER = Packer()
 # How often asyncio looks for the next peer of an end that reconnects.
@@ -196,8 +198,8 @@ class Receiver(ReceivingEnd):
         idle_timeout: float | None = None,
         stall_timeout: float | None = None,
         pin_memory: bool = False,
-        pin_device: str | None = None,
-        device: str | None = None,
+        pin_device: Device | None = None,
+        device: Device | None = None,
         device_memory_limit: int | None = None,
         route: Literal["shared", "pinned", "staged", "ipc", "mapped"] | None = None,
         fence_stream: Any = None,
@@ -211,8 +213,8 @@ class Receiver(ReceivingEnd):
             "idle_timeout": idle_timeout,
             "stall_timeout": stall_timeout,
             "pin_memory": pin_memory or None,
-            "pin_device": pin_device,
-            "device": device,
+            "pin_device": device_name("pin_device", pin_device),
+            "device": device_name("device", device),
             "device_memory_limit": checked_count("device_memory_limit", device_memory_limit),
             "route": route,
         }
@@ -239,3 +241,17 @@ def checked_count(name: str, value: int | None) -> int | None:
     if not 0 < value <= sys.maxsize:
         raise ValueError(f"{name} must be between 1 and {sys.maxsize}, not {value}")
     return int(value)
+
+
+def device_name(option: str, device: Device | None) -> str | None:
+    """The text for a device that is given in any of the ways that torch accepts."""
+    if device is None or isinstance(device, str):
+        return device
+    if type(device) is int:
+        return f"cuda:{device}"
+    torch = sys.modules.get("torch")
+    if not (torch and isinstance(device, torch.device)):
+        raise TypeError(f"{option} must be text, a GPU's number or a torch.device, not {device!r}")
+    # To torch, a device with no number is the current one.
+    is_current = str(device) == "cuda" and torch.cuda.is_initialized()
+    return f"cuda:{torch.cuda.current_device()}" if is_current else str(device)

@@ -19,6 +19,7 @@ import torch
 from support import PATIENCE, assert_same, eventually, in_arena, in_fork, on_linux
 
 import pinlane
+from pinlane._channel import device_name
 
 
 @pytest.fixture
@@ -207,6 +208,17 @@ def test_an_idle_arena_is_given_back_after_the_time_given(name):
 def test_a_bad_option_is_refused_by_name(name, option, value):
     with pytest.raises(ValueError, match=option):
         pinlane.Receiver(name, **{option: value})
+
+
+def test_a_device_may_be_given_as_torch_takes_it(name, monkeypatch):
+    torch = pytest.importorskip("torch")
+    pinlane.Receiver(name, device=torch.device("cpu")).close()
+    with pytest.raises(TypeError, match=r"pin_device must be .* not 1\.5"):
+        pinlane.Receiver(name, pin_device=1.5)
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 3)
+    given = [1, torch.device("cuda", 2), torch.device("cuda"), "cuda"]
+    assert [device_name("device", it) for it in given] == ["cuda:1", "cuda:2", "cuda:3", "cuda"]
 
 
 def send_and_leave(name, dies):
