@@ -15,6 +15,8 @@ mod devices;
 mod examples;
 mod header;
 mod loaders;
+#[cfg(target_os = "linux")]
+mod manual;
 mod program;
 mod sample;
 mod store;

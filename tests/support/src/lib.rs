@@ -4,6 +4,7 @@ mod child;
 mod command;
 #[cfg(target_os = "linux")]
 pub mod linux;
+pub mod manual;
 pub mod pattern;
 pub mod process;
 mod role;

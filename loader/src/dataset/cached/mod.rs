@@ -90,10 +90,6 @@ impl<D: Dataset> Cached<D> {
     }
 }
 
-#[cfg(doctest)]
-#[doc = include_str!("../../../../docs/caching.md")]
-struct ManualExamples;
-
 /// What `fill` writes, in ordinary memory.
 fn in_private(
     fill: impl FnOnce(&mut BatchMut<'_>) -> DatasetResult,
