@@ -3,6 +3,7 @@
 mod concatenate;
 
 use std::hash::{BuildHasher, RandomState};
+use std::time::Instant;
 
 use pinlane::internal::{self, Audit, Heap};
 use pinlane::{BatchMut, Store, Tensor, Value};
@@ -150,8 +151,29 @@ impl<D: Dataset, F> Cached<D, F> {
         Ok(self.audit.confirm(Audit::digest(&Value::List(samples))?)?)
     }
 
+    /// Makes a kept sample again. If that fails, as it does once a file is gone, the kept one stands.
+    fn recheck(&mut self, index: usize, kept: &Value<Tensor>, context: &Context) -> DatasetResult {
+        let started = Instant::now();
+        if let Ok(sample) = self.make(&[index], context)
+            && Audit::digest(&sample)? != Audit::digest(kept)?
+        {
+            let why = "the dataset has changed, or another has the store's name, or it follows";
+            return Err(fault!(
+                InvalidInput,
+                "sample {index} is not the one that was cached: {why} the epoch, {MOVE_IT}"
+            )
+            .into());
+        }
+        self.audit
+            .pass_recheck(self.dataset.len(), started.elapsed());
+        Ok(())
+    }
+
     fn sample(&mut self, index: usize, context: &Context) -> DatasetResult<Value<Tensor>> {
         if let Some(sample) = self.store.get(index)? {
+            if self.audit.wants_recheck() {
+                self.recheck(index, &sample, context)?;
+            }
             return Ok(sample);
         }
         let sample = self.make(&[index], context)?;

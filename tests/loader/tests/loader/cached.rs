@@ -65,7 +65,7 @@ fn epochs(threads: usize, dataset: impl Dataset + Clone + Send + 'static) -> Res
 }
 
 #[test]
-fn batches_are_the_datasets_own_and_a_second_loader_makes_only_its_probes() {
+fn batches_are_the_datasets_own_and_a_second_loader_makes_only_its_checks() {
     let expected = epochs(0, made(every_kind)).unwrap();
     for threads in [0, 2] {
         let (first, second, store) = (made(every_kind), made(every_kind), store(8 << 20));
@@ -73,7 +73,7 @@ fn batches_are_the_datasets_own_and_a_second_loader_makes_only_its_probes() {
         assert_eq!(through(&first).unwrap(), expected);
         assert_eq!((store.stats().misses, store.stats().hits), (200, 200));
         assert_eq!(through(&second).unwrap(), expected);
-        assert!(second.1.load(Relaxed) <= 40);
+        assert!(second.1.load(Relaxed) <= 40 + 8);
     }
 }
 
@@ -116,6 +116,17 @@ fn what_the_cache_would_get_wrong_is_refused() {
         let outcome = epochs(1, Cached::new(made(fill), store(1 << 20)));
         assert_error(outcome, ErrorKind::Worker, &[words, "Cached::collate"]);
     }
+}
+
+#[test]
+fn a_dataset_that_changes_in_a_later_epoch_is_refused() {
+    let late = made(|_, batch, context| batch.insert("is_hard", context.epoch() >= 5));
+    let mut loader = builder()
+        .threads(0, Cached::new(late, store(1 << 20)))
+        .unwrap();
+    assert!(loader.epoch(0).all(|batch| batch.is_ok()));
+    let outcome = loader.epoch(5).next().unwrap().map(drop);
+    assert_error(outcome, ErrorKind::Worker, &["not the one that was cached"]);
 }
 
 #[test]
