@@ -10,7 +10,9 @@ use crate::batch::{
 use crate::boundary::{
     give, guard, need, read_or_default, release, set, text, unless_zero, versioned, write,
 };
-use crate::channel::{pinlane_interrupter, pinlane_stats};
+use crate::channel::{
+    backing_of, check_reserved, pinlane_backing, pinlane_interrupter, pinlane_stats,
+};
 use crate::status::{pinlane_bool, pinlane_status, wait};
 
 /// Writes each batch once, for any number of subscribers to read. The slowest sets the pace, and
@@ -26,23 +28,30 @@ pub struct pinlane_publisher_options {
     pub in_flight: usize,
     /// The most bytes in arenas. At the limit a reservation waits.
     pub memory_limit: usize,
-    /// Does not keep the newest batch for a `latest` subscriber that joins later.
+    /// Does not keep the newest batch for a `latest` subscriber that joins later. This is the
+    /// opposite of `keep_latest` in Rust and Python, so that zero is the default.
     pub forget_latest: pinlane_bool,
     /// Ends a wait with PINLANE_INTERRUPTED when a signal handler runs on its thread.
     pub interrupt_on_signal: pinlane_bool,
+    /// What arenas are made of.
+    pub backing: pinlane_backing,
+    /// Must be zero.
+    pub reserved: i32,
 }
-versioned!(pinlane_publisher_options, interrupt_on_signal);
+versioned!(pinlane_publisher_options, reserved);
 
 impl pinlane_publisher_options {
-    pub(super) fn resolve(&self) -> PublisherOptions {
+    pub(super) fn resolve(&self) -> pinlane::Result<PublisherOptions> {
+        check_reserved(self.reserved)?;
         let mut options = PublisherOptions::new()
+            .backing(backing_of(self.backing)?)
             .keep_latest(self.forget_latest == 0)
             .interrupt_on_signal(self.interrupt_on_signal != 0);
         set!(options {
             in_flight: unless_zero(self.in_flight),
             memory_limit: unless_zero(self.memory_limit),
         });
-        options
+        Ok(options)
     }
 }
 
@@ -65,7 +74,7 @@ pub unsafe extern "C" fn pinlane_publisher_bind(
         // SAFETY: the header asks for a C string, and for a struct that has its size.
         let (name, options) =
             unsafe { (text("name", name)?, read_or_default("options", options)?) };
-        let bound = options.resolve().bind(name)?;
+        let bound = options.resolve()?.bind(name)?;
         *publisher = give(pinlane_publisher(pinlane_batch_mut::of_publisher(bound)));
         Ok(())
     })

@@ -33,7 +33,7 @@ pub unsafe extern "C" fn pinlane_replier_bind(
         // SAFETY: the header asks for a C string, and for a struct that has its size.
         let (name, options) =
             unsafe { (text("name", name)?, read_or_default("options", options)?) };
-        let bound = options.resolve().bind_replier(name)?;
+        let bound = options.resolve()?.bind_replier(name)?;
         *replier = give(pinlane_replier(pinlane_batch_mut::of_replier(bound)));
         Ok(())
     })

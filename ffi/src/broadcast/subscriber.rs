@@ -173,6 +173,21 @@ pub unsafe extern "C" fn pinlane_subscriber_set_fence_stream(
     })
 }
 
+/// As pinlane_receiver_set_deferred_cleanup.
+///
+/// Ownership: nothing changes hands. Threads: exclusive.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinlane_subscriber_set_deferred_cleanup(
+    subscriber: Option<&mut pinlane_subscriber>,
+    on: pinlane_bool,
+) -> pinlane_status {
+    guard(|| {
+        need!(subscriber);
+        subscriber.0.set_deferred_cleanup(on != 0);
+        Ok(())
+    })
+}
+
 /// As pinlane_receiver_route_reason.
 ///
 /// Ownership: `*reason` is owned; see pinlane_string_free. Threads: exclusive.

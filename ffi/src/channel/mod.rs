@@ -13,7 +13,7 @@ mod lanes;
 mod sender;
 
 pub(crate) use interrupter::pinlane_interrupter;
-pub(crate) use options::pinlane_receiver_options;
+pub(crate) use options::{backing_of, check_reserved, pinlane_backing, pinlane_receiver_options};
 pub(crate) use receiver::fence_stream;
 pub(crate) use receiver::pinlane_receiver;
 pub(crate) use sender::pinlane_sender;

@@ -18,6 +18,23 @@ pub const PINLANE_BACKING_SHM: pinlane_backing = 1;
 /// Memory with no name, which the size of /dev/shm does not limit.
 pub const PINLANE_BACKING_MEMFD: pinlane_backing = 2;
 
+pub(crate) fn backing_of(code: pinlane_backing) -> Result<Backing> {
+    match code {
+        PINLANE_BACKING_AUTO => Ok(Backing::Auto),
+        PINLANE_BACKING_SHM => Ok(Backing::Shm),
+        PINLANE_BACKING_MEMFD => Ok(Backing::Memfd),
+        _ => Err(fault!(InvalidInput, "{code} is not a pinlane_backing")),
+    }
+}
+
+/// A later version may give such a field a meaning, which this one must not ignore.
+pub(crate) fn check_reserved(value: i32) -> Result<()> {
+    match value {
+        0 => Ok(()),
+        _ => Err(fault!(Unsupported, "`reserved` is {value}, and must be 0")),
+    }
+}
+
 /// How to bind a receiver.
 #[repr(C)]
 pub struct pinlane_receiver_options {
@@ -68,14 +85,8 @@ impl pinlane_receiver_options {
         };
         let parse = |name: Option<&str>| name.map(str::parse::<Device>).transpose();
         let time = |nanoseconds| unless_zero(nanoseconds).map(Duration::from_nanos);
-        let backing = match self.backing {
-            PINLANE_BACKING_AUTO => Backing::Auto,
-            PINLANE_BACKING_SHM => Backing::Shm,
-            PINLANE_BACKING_MEMFD => Backing::Memfd,
-            code => return Err(fault!(InvalidInput, "{code} is not a pinlane_backing")),
-        };
         let mut options = ReceiverOptions::new()
-            .backing(backing)
+            .backing(backing_of(self.backing)?)
             .pin_memory(self.pin_memory != 0)
             .interrupt_on_signal(self.interrupt_on_signal != 0);
         set!(options {

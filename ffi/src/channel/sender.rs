@@ -4,12 +4,12 @@ use std::ffi::{c_char, c_void};
 
 use pinlane::SenderOptions;
 
-use super::pinlane_interrupter;
+use super::{check_reserved, pinlane_interrupter};
 use crate::batch::{
     layout, lend_reserved, pinlane_batch_mut, pinlane_dtype, pinlane_tensor_mut, pinlane_value,
 };
 use crate::boundary::{
-    address, fault, give, guard, need, optional_text, read_or_default, release, text, versioned,
+    address, give, guard, need, optional_text, read_or_default, release, text, versioned,
 };
 use crate::status::{pinlane_bool, pinlane_status, wait};
 
@@ -31,11 +31,13 @@ pub struct pinlane_sender_options {
     pub interrupt_on_signal: pinlane_bool,
     /// Must be zero.
     pub reserved: i32,
-    /// Unless zero, a batch, a reservation or a send waits for the next receiver of the name, once
-    /// this one is gone. The descriptor then changes, so ask for it after each call.
-    pub reconnect: i64,
+    /// Makes a batch, a reservation or a send wait for the next receiver of the name, once this one
+    /// is gone. The descriptor then changes, so ask for it after each call.
+    pub reconnect: pinlane_bool,
+    /// Must be zero.
+    pub reserved2: i32,
 }
-versioned!(pinlane_sender_options, reconnect);
+versioned!(pinlane_sender_options, reserved2);
 
 /// Connects to the channel `name`, waiting for its receiver to bind it. `options` may be NULL.
 ///
@@ -58,10 +60,7 @@ pub unsafe extern "C" fn pinlane_sender_connect(
                 options,
             )
         };
-        if options.reserved != 0 {
-            let set = options.reserved;
-            return Err(fault!(Unsupported, "`reserved` is {set}, and must be 0"));
-        }
+        check_reserved(options.reserved | options.reserved2)?;
         let connected = SenderOptions::new()
             .timeout(wait(timeout_ns))
             .label(label.unwrap_or_default())

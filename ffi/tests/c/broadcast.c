@@ -38,11 +38,15 @@ static void reserved_tensors_reach_every_subscriber_and_the_newest_a_viewer(void
   size_t len = LEN, count;
   int64_t ours, theirs;
   char *reason;
+  options.backing = 99;
+  FAILS(pinlane_publisher_bind(name, &options, &publisher), PINLANE_INVALID_INPUT, "99");
+  options.backing = PINLANE_BACKING_MEMFD;
   OK(pinlane_publisher_bind(name, &options, &publisher));
   FAILS(pinlane_publisher_wait_for_subscribers(publisher, 1, 0), PINLANE_TIMEOUT, "0 of 1");
   OK(pinlane_subscriber_connect(name, NULL, PATIENCE, &every));
   OK(pinlane_subscriber_set_stream(every, NULL));
   OK(pinlane_subscriber_set_fence_stream(every, 0, NULL));
+  OK(pinlane_subscriber_set_deferred_cleanup(every, 1));
   OK(pinlane_publisher_subscribers(publisher, &count));
   CHECK(count == 1);
 
