@@ -135,6 +135,12 @@ impl Tensor {
         self.0.is_pinned()
     }
 
+    /// Whether other processes may be reading the same memory, so that nothing may write to it.
+    #[getter]
+    fn is_read_only(&self) -> bool {
+        self.0.is_read_only()
+    }
+
     /// The address of the first element, on the host or on the device; 0 if it is empty.
     #[getter]
     fn address(&self) -> usize {
