@@ -28,6 +28,7 @@
 //! ```
 //!
 //! For workers that are processes, see [`LoaderBuilder::processes`] and [`serve`].
+//! [`FileDataset`] reads arrays from files, and [`Cached`] makes each sample of a dataset only once.
 
 mod builder;
 mod dataset;

@@ -24,8 +24,8 @@
 //!
 //! [`ReceiverOptions`] sets limits, pinning and the device. [`probe`] tells what the machine can do.
 //! A [`Publisher`] writes a batch once for many [`Subscriber`]s, and a [`Replier`] answers senders.
-//! [`Arena`] is named shared memory without a channel. The crate `pinlane-loader` builds a data
-//! loader on all this.
+//! A [`Store`] keeps values that any process can read by index, and an [`Arena`] is named shared
+//! memory without a channel. The crate `pinlane-loader` builds a data loader on all this.
 
 mod arena;
 mod batch;
