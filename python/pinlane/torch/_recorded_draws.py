@@ -6,7 +6,6 @@ snapshot. Any other is saved as the epoch found it, and its indices are drawn ag
 
 import copy
 import inspect
-import pickle
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from types import GeneratorType
@@ -16,6 +15,7 @@ from . import _random
 from ._draws import Draws
 from ._sampling import Sampling, rank
 from ._user_state import (
+    Pickled,
     checksum_of_indices,
     has_state,
     is_same,
@@ -33,8 +33,8 @@ _BYTES_PER_BATCH = 64 << 10
 class _Snapshot(NamedTuple):
     at: int
     checksum: int
-    sampler: bytes | None
-    iterator: bytes | None
+    sampler: Pickled | None
+    iterator: Pickled | None
     is_last: bool = False
     """The batch was short, so the sampler has run out and may have reset itself."""
 
@@ -49,14 +49,15 @@ class _Record(NamedTuple):
     iterator_moves: bool | None = None
 
 
-def _has_moved(so_far: bool | None, old: bytes | None, new: bytes | None) -> bool:
-    if so_far is False or old is None or new is None or old == new:
+def _has_moved(so_far: bool | None, old: Pickled | None, new: Pickled | None) -> bool:
+    if so_far is False or old is None or new is None or old.pieces == new.pieces:
         return False
-    return b"torch" not in new or not is_same(pickle.loads(old), pickle.loads(new))
+    has_tensors = any(b"torch" in piece for piece in new.pieces)
+    return not (has_tensors and is_same(old.load(), new.load()))
 
 
-def _loads(state: bytes | None) -> Any:
-    return state and pickle.loads(state)
+def _loads(state: Pickled | None) -> Any:
+    return state and state.load()
 
 
 class RecordedDraws(Draws):
@@ -75,7 +76,7 @@ class RecordedDraws(Draws):
         self._record = _Record(self._first, saved["checksum_at"] if saved else 0)
         self._epochs = sampling.epochs()
         self._opening = state_before_use(sampling.stateful)
-        self._opening_iterator: bytes | None = None
+        self._opening_iterator: Pickled | None = None
         self._iterator: Any = None
 
     def _generators_to_watch(self) -> dict[str, Any]:
@@ -106,7 +107,9 @@ class RecordedDraws(Draws):
             self._record = _Record(self._first, first.checksum, (first,), *saved["moves"])
         elif not isinstance(iterator, GeneratorType) and self.drawn == 0:
             # A generator's code has not run yet, so its first draw says nothing of its state.
-            first = _Snapshot(0, 0, state_before_use(self._placed), self._opening_iterator)
+            first = _Snapshot(
+                0, 0, state_before_use(self._placed, self._opening), self._opening_iterator
+            )
             self._record = _Record(0, 0, (first,) if first.sampler or first.iterator else ())
         return iter(()) if saved and saved["over"] else iterator
 
@@ -145,7 +148,8 @@ class RecordedDraws(Draws):
             self._note_first()
         record = _Record(number + 1, checksum_of_indices(index, record.checksum), *record[2:])
         last = record.snapshots[-1] if record.snapshots else None
-        size = len(last.sampler or b"") + len(last.iterator or b"") if last else 0
+        states = (last.sampler, last.iterator) if last else ()
+        size = sum(state.size for state in states if state)
         is_first = number == self._first
         if is_first or (last and record.drawn > last.at + size // _BYTES_PER_BATCH):
             record = self._with_snapshot(record, last, index)
@@ -153,11 +157,12 @@ class RecordedDraws(Draws):
 
     def _with_snapshot(self, record: _Record, last: _Snapshot | None, index: Any) -> _Record:
         sampling, iterator = self._sampling, self._iterator
+        earlier = last or _Snapshot(0, 0, self._opening, self._opening_iterator)
         new = _Snapshot(
             record.drawn,
             record.checksum,
-            pickled_state(self._placed),
-            None if iterator is sampling.source else pickled_state(iterator),
+            pickled_state(self._placed, earlier.sampler),
+            None if iterator is sampling.source else pickled_state(iterator, earlier.iterator),
             sampling.is_batched and len(index) < sampling.index_sampler.batch_size,
         )
         if last:

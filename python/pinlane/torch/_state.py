@@ -82,7 +82,7 @@ class Checkpoints:
             "sampler_kind": [sampling.kind, sampling.world_size],
             "epoch": epoch.setup.epoch + (not is_under_way) if epoch else history.next_epoch,
             "progress": progress,
-            "sampler": sampler and pickle.loads(sampler),
+            "sampler": sampler and sampler.load(),
             "generators": self._generator_states(draws),
             "first_seed": history.first_seed,
             "base_seed": history.base_seed,

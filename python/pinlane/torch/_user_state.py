@@ -22,14 +22,35 @@ def has_state(obj: object) -> bool:
     return all(callable(getattr(obj, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
-def pickled_state(obj: Any) -> bytes | None:
-    return pickle.dumps(obj.state_dict(), pickle.HIGHEST_PROTOCOL) if has_state(obj) else None
+class Pickled:
+    """A state, in the pieces that pickle writes. It shares those that an earlier one has too.
+
+    A large state is mostly a permutation, which stays the same for the whole epoch.
+    """
+
+    def __init__(self, state: Any, earlier: "Pickled | None") -> None:
+        self.pieces: list[bytes] = []
+        self._earlier = iter(earlier.pieces if earlier else ())
+        pickle.dump(state, self, pickle.HIGHEST_PROTOCOL)
+        del self._earlier
+        self.size = sum(map(len, self.pieces))
+
+    def write(self, data: Any) -> None:
+        new, old = pickle.PickleBuffer(data).raw(), next(self._earlier, b"")
+        self.pieces.append(old if len(old) == len(new) and old.startswith(new) else bytes(new))
+
+    def load(self) -> Any:
+        return pickle.loads(b"".join(self.pieces))
 
 
-def state_before_use(obj: Any) -> bytes | None:
+def pickled_state(obj: Any, earlier: Pickled | None = None) -> Pickled | None:
+    return Pickled(obj.state_dict(), earlier) if has_state(obj) else None
+
+
+def state_before_use(obj: Any, earlier: Pickled | None = None) -> Pickled | None:
     """`None` also for an object that has no state until it has been iterated over."""
     try:
-        return pickled_state(obj)
+        return pickled_state(obj, earlier)
     except Exception as error:
         if is_interrupt(error):
             raise
