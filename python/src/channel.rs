@@ -27,9 +27,13 @@ const LONGEST_SECONDS: f64 = 3.2e9;
 pub fn receiver_options(given: &Bound<'_, PyDict>) -> Result<ReceiverOptions> {
     let mut options = ReceiverOptions::new().interrupt_on_signal(true);
     for (name, value) in given.iter().filter(|(_, value)| !value.is_none()) {
-        let text = || value.extract::<String>();
+        let expected = |what: &str| match value.repr() {
+            Ok(repr) => PyTypeError::new_err(format!("{name} must be {what}, not {repr}")),
+            Err(error) => error,
+        };
+        let text = || value.extract::<String>().map_err(|_| expected("a string"));
         let seconds = || -> PyResult<Duration> {
-            match value.extract::<f64>()? {
+            match (value.extract::<f64>()).map_err(|_| expected("a number of seconds"))? {
                 seconds @ 0.0.. => Ok(Duration::from_secs_f64(seconds.min(LONGEST_SECONDS))),
                 seconds => Err(PyValueError::new_err(format!(
                     "{name} must be None or at least 0, not {seconds}"

@@ -11,6 +11,7 @@ import torch
 from sources import Counter, Made
 from support import eventually, is_running, on_linux
 
+import pinlane
 from pinlane.torch import DataLoader
 
 
@@ -96,3 +97,10 @@ def test_a_bad_argument_is_named(options, error, message):
     with pytest.raises(error, match=message):
         loader = DataLoader(range(4), **options)
         iter(loader), loader.state_dict()
+
+
+@pytest.mark.parametrize("option", [{"device": 0}, {"backing": 1}, {"stall_timeout": "1"}], ids=str)
+def test_a_receivers_argument_of_the_wrong_type_is_named(name, option):
+    [(key, value)] = option.items()
+    with pytest.raises(TypeError, match=f"{key} must be a .*, not {value!r}"):
+        pinlane.Receiver(name, **option)
