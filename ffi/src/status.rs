@@ -10,7 +10,7 @@ use pinlane::Wait;
 use crate::boundary::{last_error, release, remember};
 
 /// Raised by each release that adds to this header. Nothing is ever changed or taken away.
-pub const PINLANE_ABI_VERSION: u32 = 1;
+pub const PINLANE_ABI_VERSION: u32 = 2;
 
 /// False if zero, and otherwise true.
 pub type pinlane_bool = i32;

@@ -6,14 +6,14 @@ use std::{env, fmt, iter};
 
 use pinlane::{Backing, Device, Error, ReceiverOptions, Result};
 
-use crate::dataset::{DatasetResult, Source};
+use crate::dataset::{DatasetResult, Source, guard};
 use crate::error::ensure;
 use crate::feed::{Inline, Launcher, Parallel};
 use crate::loader::{Loader, Recipe};
 use crate::sampling::{Batching, Sampler, Sampling, Shard, Weights};
 use crate::schedule::{Dispatch, Plan};
 use crate::supervisor::{OnWorkerDeath, Policy};
-use crate::worker::{check_may_start_workers, guard};
+use crate::worker::check_may_start_workers;
 
 /// The options of a [`Loader`]. It starts with [`processes`](Self::processes),
 /// [`command`](Self::command), [`threads`](Self::threads) or [`no_workers`](Self::no_workers), which
@@ -26,6 +26,7 @@ pub struct LoaderBuilder {
     seed: u64,
     in_order: bool,
     prefetch: usize,
+    prefetch_epochs: bool,
     timeout: Option<Duration>,
     policy: Policy,
     /// `None` until an option asks for something that only a channel can do.
@@ -46,6 +47,7 @@ impl Loader {
             seed: 0,
             in_order: true,
             prefetch: 2,
+            prefetch_epochs: false,
             timeout: None,
             policy: Policy::default(),
             receiver: None,
@@ -121,6 +123,17 @@ impl LoaderBuilder {
     /// How many batches are made ahead for each worker. The default is 2.
     pub fn prefetch(mut self, batches: usize) -> Self {
         self.prefetch = batches;
+        self
+    }
+
+    /// Whether the workers start on the next epoch as this one runs out. The default is `false`.
+    ///
+    /// Early batches are kept only if the epoch's number, seed and indices turn out as guessed, and
+    /// one that failed is made again. A custom sampler is asked ahead of time, also for the epoch
+    /// after your last, and then restored. After a change to what the dataset reads, call
+    /// [`Loader::discard_prefetched`]. A stream, and a dataset with a state, are refused.
+    pub fn prefetch_epochs(mut self, prefetch_epochs: bool) -> Self {
+        self.prefetch_epochs = prefetch_epochs;
         self
     }
 
@@ -234,6 +247,11 @@ impl LoaderBuilder {
         self,
         dataset: impl Source<Kind> + Send + 'static,
     ) -> Result<Loader> {
+        ensure!(
+            !self.prefetch_epochs,
+            InvalidInput,
+            "prefetch_epochs needs at least 1 worker, not 0"
+        );
         let forced = env::var_os("PINLANE_ROUTE").unwrap_or_default();
         let forces_a_device = !matches!(forced.to_str(), Some("" | "auto" | "shared"));
         if self.receiver.is_some() || forces_a_device {
@@ -270,6 +288,7 @@ impl LoaderBuilder {
             seed: self.seed,
             workers,
             in_order: self.in_order,
+            prefetch_epochs: self.prefetch_epochs,
             timeout: self.timeout,
         })
     }

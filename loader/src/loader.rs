@@ -20,6 +20,7 @@ pub(crate) struct Recipe {
     pub seed: u64,
     pub workers: usize,
     pub in_order: bool,
+    pub prefetch_epochs: bool,
     pub timeout: Option<Duration>,
 }
 
@@ -48,6 +49,9 @@ pub struct Loader {
     /// The checksum of this epoch's indices, once they are drawn or if a loaded state has it.
     order_checksum: Option<u64>,
     order: Vec<u8>,
+    prefetch_epochs: bool,
+    /// Whether the next epoch is still to be guessed in this one.
+    will_guess: bool,
     meter: Meter,
 }
 
@@ -69,7 +73,7 @@ fn introduce(feed: &mut dyn Feed, workers: usize, wait: Wait) -> Result<Descript
 }
 
 impl Loader {
-    pub(crate) fn start(mut feed: Box<dyn Feed>, recipe: Recipe) -> Result<Self> {
+    pub(crate) fn start(mut feed: Box<dyn Feed>, mut recipe: Recipe) -> Result<Self> {
         let dataset = introduce(&mut *feed, recipe.workers, recipe.timeout.into())?;
         recipe.sampling.check(dataset.len)?;
         if dataset.is_stream() {
@@ -80,6 +84,16 @@ impl Loader {
         }
         // Where a batch depends on who makes it, only a rotation gives the same batches each time.
         let is_personal = dataset.is_stream() || dataset.is_stateful;
+        if recipe.prefetch_epochs {
+            ensure!(
+                !is_personal,
+                InvalidInput,
+                "prefetch_epochs cannot be exact with {dataset}, which a wrong guess would move \
+                 on; it needs an indexed dataset that has no `state`"
+            );
+            let len = dataset.len.unwrap_or_default();
+            recipe.sampling.check_peeking(len, recipe.seed)?;
+        }
         let dispatch = match is_personal && recipe.in_order {
             true => Dispatch::Rotation,
             false => Dispatch::Free,
@@ -101,6 +115,8 @@ impl Loader {
             epoch: 0,
             order_checksum: None,
             order: Vec::new(),
+            prefetch_epochs: recipe.prefetch_epochs,
+            will_guess: false,
             meter: Meter::default(),
         })
     }
@@ -143,6 +159,9 @@ impl Loader {
     fn take(&mut self, wait: Wait) -> Result<Option<Batch>> {
         loop {
             self.submit_orders();
+            if self.will_guess {
+                self.guess_next_epoch()?;
+            }
             if !self.feed.is_ready() {
                 self.meter.note_wait();
             }
@@ -190,6 +209,7 @@ impl Loader {
         match begun {
             Ok(sequence) => {
                 self.meter.pause();
+                self.will_guess = self.prefetch_epochs;
                 self.order_checksum = sequence.as_ref().and_then(|it| it.checksum);
                 self.phase = Phase::Running {
                     sequence,
@@ -218,6 +238,37 @@ impl Loader {
                 encode_indices(batching.indices(sequence, number), &mut self.order);
             }
             self.feed.submit(&self.order);
+        }
+    }
+
+    /// Does nothing until this epoch's orders have all been submitted.
+    fn guess_next_epoch(&mut self) -> Result<()> {
+        let (Some(len), Some(batches)) = (self.setup.dataset.len, self.batches_per_epoch()) else {
+            return Ok(());
+        };
+        if self.feed.schedule().next_number() < batches {
+            return Ok(());
+        }
+        self.will_guess = false;
+        let (epoch, batching) = (self.epoch.wrapping_add(1), self.setup.batching);
+        let plan = self.feed.schedule().plan;
+        let sequence = self.sampling.peek(len, self.setup.seed, epoch)?;
+        if let (Some(sequence), Some(engine)) = (sequence, self.feed.engine_mut()) {
+            let numbers = (0..batching.batches(sequence.count)).take(plan.prefetch * plan.workers);
+            let orders = numbers.map(|number| {
+                encode_indices(batching.indices(&sequence, number), &mut self.order);
+                self.order.clone()
+            });
+            engine.guess_epoch(epoch, &self.setup.encode(), orders.collect());
+        }
+        Ok(())
+    }
+
+    /// Drops the next epoch's batches that were [made early](crate::LoaderBuilder::prefetch_epochs).
+    /// Call it after you have changed what the dataset reads, before that epoch's first batch.
+    pub fn discard_prefetched(&mut self) {
+        if let Some(engine) = self.feed.engine_mut() {
+            engine.discard_guess();
         }
     }
 
@@ -295,6 +346,7 @@ impl Loader {
             "the state was saved with a sampler that has no state, but this loader's has one"
         );
         self.sampling.restore(state.sampler_state.as_deref())?;
+        self.discard_prefetched();
         self.setup.seed = state.seed;
         (self.epoch, self.order_checksum) = (state.epoch, state.order_checksum);
         self.phase = Phase::Ahead(state.position.clone());
@@ -306,6 +358,8 @@ impl Loader {
         let mut stats = self.meter.stats.clone();
         if let Some(engine) = self.feed.engine() {
             (stats.respawns, stats.transport) = (engine.respawns(), engine.receiver().stats());
+            let guesses = engine.guesses();
+            (stats.right_guesses, stats.wrong_guesses) = (guesses.right, guesses.wrong);
         }
         stats
     }
@@ -322,6 +376,16 @@ impl Loader {
     /// because it makes its batches on the calling thread.
     pub fn interrupter(&self) -> Option<Interrupter> {
         Some(self.feed.engine()?.receiver().interrupter())
+    }
+
+    /// The number of a descriptor (on Windows, a handle) for an event loop. `None` if the loader
+    /// never waits, because it makes its batches on the calling thread.
+    ///
+    /// Call [`next_batch_within`](Self::next_batch_within) with [`Wait::Never`] until it fails with
+    /// [`Timeout`](ErrorKind::Timeout), and then wait for the descriptor to become readable. It
+    /// does so when a batch is due, and when a worker has died or must be replaced.
+    pub fn raw_descriptor(&self) -> Option<i64> {
+        Some(self.feed.engine()?.raw_descriptor())
     }
 
     /// Names the stream that will use device batches; see [`pinlane::Receiver::set_stream`].

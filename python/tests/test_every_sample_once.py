@@ -2,14 +2,14 @@
 
 import pytest
 from interrupting import END, LOADERS_CODE, Preempted, next_or_interrupt
-from sources import Killer, Made, unchanged
+from sources import Killer, Made, augmented, unchanged
 from support import HERE, assert_same, generated, on_linux
 from test_resume import SAMPLERS, seed_everything, stored
 from torch.utils.data import IterableDataset, get_worker_info
 
 from pinlane.torch import DataLoader
 
-EPOCHS = 2
+EPOCHS = 3
 
 
 def worker_id():
@@ -24,7 +24,7 @@ class Tally(Made):
     def __getitem__(self, index):
         sample = self.make(index)
         self.reads += 1
-        return 100 * self.reads + sample
+        return self.reads, sample
 
     def state_dict(self):
         return {"reads": self.reads}
@@ -63,29 +63,35 @@ class UnevenWithState(Uneven):
 
 class Run:
     def __init__(self, rng):
-        self.kind = rng.choice([Made, Made, Tally, Uneven, UnevenWithState])
+        self.kind = rng.choice([Made, Made, Made, Tally, Uneven, UnevenWithState])
         self.sampler = rng.choice([None, None, *SAMPLERS]) if issubclass(self.kind, Made) else None
         self.options = {"batch_size": rng.choice([None, 2, 3]), "stateful": True}
-        self.options["seeding"] = rng.choice(["worker", "batch"])
+        self.options["seeding"] = rng.choice(["worker", "batch", "batch"])
         if issubclass(self.kind, Made) and not self.sampler:
             self.options["shuffle"] = rng.random() < 0.8
         if workers := rng.choice([0, 0, 1, 2, 3]):
             self.options |= {"num_workers": workers, "prefetch_factor": rng.randint(1, 3)}
-            self.options |= {"persistent_workers": rng.random() < 0.5, "on_worker_death": "respawn"}
+            self.options["persistent_workers"] = persists = rng.random() < 0.6
+            self.options["on_worker_death"] = rng.choice(["raise", "respawn"])
+        is_seeded = self.options["seeding"] == "batch"
+        self.may_guess = bool(workers and persists and is_seeded and self.kind is Made)
+        # Only these draws must be the same after a death or a resume.
+        self.make = augmented if is_seeded else unchanged
+        self.interrupts_the_user = rng.random() < 0.3
 
-    def loader(self, seed, visit=unchanged):
+    def loader(self, seed, visit, **options):
         seed_everything(seed)
         sampler = self.sampler and SAMPLERS[self.sampler]()
-        return DataLoader(self.kind(7, visit), sampler=sampler, **self.options)
+        return DataLoader(self.kind(7, visit), sampler=sampler, **self.options, **options)
 
 
 def disturbed(run, rng, visit, got):
-    loader, batches, checkpoints = run.loader(1, visit), None, 2
-    # Interrupts land in the user's own code too, in some runs.
-    code = (*LOADERS_CODE, str(HERE)) if rng.random() < 0.3 else LOADERS_CODE
+    options = {"prefetch_epochs": run.may_guess and rng.random() < 0.8}
+    loader, batches, checkpoints = run.loader(1, visit, **options), None, 2
+    code = (*LOADERS_CODE, str(HERE)) if run.interrupts_the_user else LOADERS_CODE
     while sum(it is END for it in got) < EPOCHS:
         batches = iter(loader) if batches is None else batches
-        error = rng.choice([KeyboardInterrupt, Preempted])
+        error, has_died = rng.choice([KeyboardInterrupt, Preempted]), False
         try:
             got.append(
                 next_or_interrupt(batches, rng.choice([10**9, rng.randrange(120)]), error, code)
@@ -93,9 +99,13 @@ def disturbed(run, rng, visit, got):
             batches = None if got[-1] is END else batches
         except error:
             pass
-        if checkpoints and rng.random() < 0.15:
+        except RuntimeError as failure:
+            if not (has_died := "SIGKILL" in str(failure) and "replayed" not in str(failure)):
+                raise
+            assert run.options["on_worker_death"] == "raise"
+        if has_died or (checkpoints > 0 and rng.random() < 0.15):
             state, checkpoints, batches = stored(loader.state_dict()), checkpoints - 1, None
-            loader = run.loader(2 + checkpoints, visit)
+            loader = run.loader(9 + checkpoints, visit, **options)
             loader.load_state_dict(state)
             assert_same(loader.state_dict(), state)
 
@@ -104,17 +114,18 @@ def disturbed(run, rng, visit, got):
 @generated(60)
 def test_a_disturbed_run_gives_the_same_batches_or_a_refusal(rng, tmp_path):
     run, got = Run(rng), []
-    loader = run.loader(1)
+    loader = run.loader(1, run.make)
     want = [step for _ in range(EPOCHS) for step in (*loader, END)]
     del loader
     deaths = rng.sample(range(14), rng.choice([0, 0, 2])) if "num_workers" in run.options else []
     try:
-        disturbed(run, rng, Killer(tmp_path, *deaths), got)
+        disturbed(run, rng, Killer(tmp_path, *deaths, make=run.make), got)
     except RuntimeError as refusal:
         # Only what cannot be exact may be refused.
-        is_lost_stream = run.kind is Uneven and (deaths or "num_workers" not in run.options)
+        is_interrupted = run.interrupts_the_user and "num_workers" not in run.options
+        is_lost_stream = run.kind is Uneven and (deaths or is_interrupted)
         cause = "ended the sampler" if run.sampler else "iterable dataset|cannot be replayed"
-        assert is_lost_stream or run.sampler, refusal
+        assert is_lost_stream or (run.sampler and run.interrupts_the_user), refusal
         with pytest.raises(RuntimeError, match=cause):
             raise
         want = want[: len(got)]

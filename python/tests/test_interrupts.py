@@ -179,7 +179,7 @@ def test_threads_share_an_iterator(workers):
     for step in ("start", "join"):
         for thread in threads:
             getattr(thread, step)()
-    assert sorted(torch.cat(sum(shares, [])).tolist()) == list(range(2000))
+    assert sorted(torch.cat([it for share in shares for it in share]).tolist()) == list(range(2000))
 
 
 def test_next_inside_next_is_refused():

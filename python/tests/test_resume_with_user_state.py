@@ -172,7 +172,7 @@ def test_a_large_sampler_state_is_seldom_taken_and_resumes_all_the_same(count):
     list(itertools.islice(batches, count))
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 6 * 800_000 and loader.sampler.asked <= 3 + count // 12
+    assert peak < 2 * 800_000 and loader.sampler.asked <= 3 + count // 12
     again.load_state_dict(loader.state_dict())
     assert_same(list(again), list(batches))
 
@@ -226,7 +226,7 @@ def test_a_map_style_state_is_not_shared_out_among_other_workers(workers):
 
 def test_a_map_style_dataset_with_state_keeps_its_turns_when_seeding_by_batch():
     loader = DataLoader(Tally(60, int), None, num_workers=2, seeding="batch")
-    assert list(loader) == [100 * (index // 2 + 1) + index for index in range(60)]
+    assert list(loader) == [[index // 2 + 1, index] for index in range(60)]
 
 
 def test_the_state_of_another_kind_of_sampler_is_refused():

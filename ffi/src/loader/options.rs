@@ -59,8 +59,12 @@ pub struct pinlane_loader_options {
     pub on_worker_death: pinlane_on_worker_death,
     /// How many workers one batch may kill before respawning gives up; 3 by default.
     pub max_tries: u32,
+    /// Unless it is 0, the workers start on the next epoch as this one runs out. The batches stay
+    /// the same; see pinlane_loader_discard_prefetched. Not for a stream or a dataset with a state.
+    /// `sampler` is then asked ahead of time, also for the epoch after your last, and restored.
+    pub prefetch_epochs: u64,
 }
-versioned!(pinlane_loader_options, max_tries);
+versioned!(pinlane_loader_options, prefetch_epochs);
 
 /// # Safety
 /// `options` is null, or as the header describes it.
@@ -92,6 +96,7 @@ pub(super) unsafe fn builder(options: *const pinlane_loader_options) -> Result<L
         .shard(Shard::new(given.rank, given.world_size.max(1))?)
         .pad_shards(given.pad_shards != 0)
         .in_order(given.out_of_order == 0)
+        .prefetch_epochs(given.prefetch_epochs != 0)
         .on_worker_death(on_worker_death);
     // SAFETY: the caller's promise.
     let sampler = unsafe { given.sampler.as_ref() };

@@ -115,6 +115,39 @@ pub unsafe extern "C" fn pinlane_loader_load_state(
     })
 }
 
+/// Drops the next epoch's batches that were made early, under `prefetch_epochs`. Call it after you
+/// have changed what the dataset reads, before that epoch's first batch.
+///
+/// Ownership: none. Threads: exclusive.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinlane_loader_discard_prefetched(
+    loader: Option<&mut pinlane_loader>,
+) -> pinlane_status {
+    guard(|| {
+        need!(loader);
+        loader.0.discard_prefetched();
+        Ok(())
+    })
+}
+
+/// A descriptor for an event loop; on Windows, a HANDLE. Call pinlane_loader_next_batch with
+/// PINLANE_NEVER until it gives PINLANE_TIMEOUT, and then wait for the descriptor to become
+/// readable. It is -1 if the loader never waits, because it has no workers.
+///
+/// Ownership: `*descriptor` is borrowed from `loader`: only poll it. Threads: exclusive; polling is
+/// free of that.
+#[unsafe(no_mangle)]
+pub extern "C" fn pinlane_loader_descriptor(
+    loader: Option<&mut pinlane_loader>,
+    descriptor: Option<&mut i64>,
+) -> pinlane_status {
+    guard(|| {
+        need!(loader, descriptor);
+        *descriptor = loader.0.raw_descriptor().unwrap_or(-1);
+        Ok(())
+    })
+}
+
 /// A handle that ends this loader's waits.
 ///
 /// Ownership: `*interrupter` is owned. Threads: exclusive.

@@ -38,8 +38,12 @@ pub struct pinlane_loader_stats {
     pub respawns: u64,
     /// Who sets the pace.
     pub bottleneck: pinlane_bottleneck,
+    /// Epochs whose first batches were made early, under `prefetch_epochs`, and kept.
+    pub right_guesses: u64,
+    /// Epochs whose early batches were dropped.
+    pub wrong_guesses: u64,
 }
-versioned!(pinlane_loader_stats, bottleneck);
+versioned!(pinlane_loader_stats, wrong_guesses);
 
 /// Fills `stats`.
 ///
@@ -61,6 +65,8 @@ pub unsafe extern "C" fn pinlane_loader_get_stats(
             wait_ns: nanoseconds(counted.wait),
             busy_ns: nanoseconds(counted.busy),
             respawns: counted.respawns,
+            right_guesses: counted.right_guesses,
+            wrong_guesses: counted.wrong_guesses,
             bottleneck: match counted.bottleneck() {
                 Some(Bottleneck::Workers) => PINLANE_BOTTLENECK_WORKERS,
                 Some(Bottleneck::Consumer) => PINLANE_BOTTLENECK_CONSUMER,

@@ -1,5 +1,5 @@
-/* Usage: loader_threads FILE.npy. Callbacks and options. The file holds 6 x 5 bytes of pattern 1.
- */
+/* Usage: loader_threads FILE.npy STATE. Callbacks and options. The file holds 6 x 5 bytes of
+ * pattern 1. */
 #include "datasets.h"
 
 static pinlane_status try_start(pinlane_loader_options options, size_t workers, recipe *how,
@@ -76,6 +76,48 @@ static void options_choose_the_samples(void) {
   CHECK(has_each_sample_once(&seen));
   CHECK(!is_same(first_epoch((pinlane_loader_options){.shuffle = 1, .seed = 1}),
                  first_epoch((pinlane_loader_options){.shuffle = 1, .seed = 2})));
+}
+
+static void epochs_start_early_and_are_the_same(void) {
+  static recipe how = {.trouble = "none"};
+  pinlane_loader_options options = {.batch_size = 4, .shuffle = 1};
+  pinlane_loader *plain, *early;
+  int64_t descriptor;
+  OK(try_start(options, 0, &how, &plain));
+  options.prefetch_epochs = 1;
+  INVALID(try_start(options, 0, &how, &early), "at least 1 worker");
+  OK(try_start(options, 2, &how, &early));
+  for (int epoch = 0; epoch < 4; epoch++) {
+    if (epoch == 2) OK(pinlane_loader_discard_prefetched(early));
+    CHECK(is_same(epoch_of(early), epoch_of(plain)));
+  }
+  CHECK(stats_of(early).right_guesses == 2 && stats_of(early).wrong_guesses == 1);
+  OK(pinlane_loader_descriptor(plain, &descriptor));
+  CHECK(descriptor == -1);
+  OK(pinlane_loader_descriptor(early, &descriptor));
+  CHECK(descriptor >= 0);
+  pinlane_loader_free(plain);
+  pinlane_loader_free(early);
+}
+
+static size_t eighteen(void *it) { return it ? 18 : 0; }
+
+/* `json` is the state called "shuffled" among those that release 0.1.0 wrote. */
+static void a_released_state_resumes(const char *json) {
+  static recipe how = {.trouble = "none"};
+  const uint64_t rest[] = {9, 17, 1, 2, 11, 16, 12, 7, 8, 3, 0, 4, 13, 15};
+  pinlane_loader_options options = {.size = sizeof options, .batch_size = 4, .shuffle = 1};
+  pinlane_dataset_callbacks callbacks = callbacks_of("indexed", &how);
+  pinlane_dataset *dataset;
+  pinlane_loader *loader;
+  callbacks.len = eighteen;
+  OK(pinlane_dataset_new(&callbacks, &dataset));
+  OK(pinlane_loader_threads(&options, 2, dataset, &loader));
+  OK(pinlane_loader_load_state(loader, json));
+  tally seen = epoch_of(loader);
+  CHECK(seen.count == 14 && !memcmp(seen.indices, rest, sizeof rest));
+  pinlane_loader_free(loader);
+  pinlane_dataset_free(dataset);
 }
 
 /* Each epoch has the two samples after the last one's, which is the sampler's state. */
@@ -169,7 +211,7 @@ static void files_are_a_dataset(const char *path) {
 }
 
 int main(int argc, char **argv) {
-  CHECK(argc == 2);
+  CHECK(argc == 3);
   each_worker_has_an_instance_and_all_are_released(0);
   each_worker_has_an_instance_and_all_are_released(3);
   a_failure_takes_its_batch_s_place("fails", "sample 17 is torn");
@@ -177,6 +219,8 @@ int main(int argc, char **argv) {
   a_failure_takes_its_batch_s_place("sends", "a loader sends its own batches");
   a_failure_takes_its_batch_s_place("never-ends", "pinlane_batch_mut_end");
   options_choose_the_samples();
+  epochs_start_early_and_are_the_same();
+  a_released_state_resumes(argv[2]);
   a_sampler_s_state_is_saved();
   a_state_that_fails_is_not_saved();
   callbacks_that_do_not_fit_are_refused();

@@ -5,7 +5,7 @@ use std::fs;
 use pinlane::{BatchMut, ErrorKind, Result};
 use pinlane_loader::{Context, Dataset, DatasetResult, Loader, LoaderBuilder};
 
-use crate::program::{PATIENCE, program, run, scratch};
+use crate::program::{PATIENCE, program, run, scratch, source};
 use crate::sample::{pattern, render};
 
 /// What `datasets.h` has.
@@ -85,5 +85,9 @@ fn a_c_loader_runs_callbacks_on_threads() {
     fs::write(scratch("x.npy"), file).unwrap();
     let mut consumer = program("tests/c/loader_threads.c", &[]);
     consumer.envs([("RANK", "2"), ("WORLD_SIZE", "3"), ("LOCAL_RANK", "1")]);
-    run(consumer.arg(scratch("x.npy")));
+    let released = fs::read_to_string(source("../tests/loader/fixtures/states-0.1.0.jsonl"));
+    let released = released.unwrap();
+    let (_, state) = released.split_once(r#""shuffled","state":"#).unwrap();
+    let (state, _) = state.split_once(r#","epochs""#).unwrap();
+    run(consumer.arg(scratch("x.npy")).arg(state));
 }

@@ -4,6 +4,7 @@ mod cached;
 mod collate;
 mod context;
 mod files;
+mod guard;
 mod source;
 
 use pinlane::BatchMut;
@@ -12,6 +13,7 @@ pub use cached::Cached;
 pub use collate::Collate;
 pub use context::Context;
 pub use files::{FileDataset, FileField};
+pub(crate) use guard::guard;
 pub use source::Source;
 
 /// What user code returns. `?` takes any error, and its message reaches the consumer.

@@ -18,6 +18,12 @@ pub(super) enum Message<'a> {
         setup: &'a [u8],
         state: Option<&'a [u8]>,
     },
+    /// Later orders are guesses of this epoch. Earlier ones still come first.
+    NextEpoch {
+        run: u64,
+        epoch: u64,
+        setup: &'a [u8],
+    },
     Order {
         number: u64,
         order: &'a [u8],
@@ -50,6 +56,7 @@ impl<'a> Message<'a> {
             ),
             Self::Order { number, order } => put(2, &[number], &[order]),
             Self::Stop { exit_millis } => put(3, &[exit_millis], &[]),
+            Self::NextEpoch { run, epoch, setup } => put(4, &[run, epoch], &[setup]),
         }
     }
 
@@ -85,6 +92,11 @@ impl<'a> Message<'a> {
             },
             3 => Self::Stop {
                 exit_millis: word()?,
+            },
+            4 => Self::NextEpoch {
+                run: word()?,
+                epoch: word()?,
+                setup: rest,
             },
             _ => return None,
         })
@@ -173,9 +185,13 @@ mod tests {
         };
         let states = [None, Some(&b""[..]), Some(b"state")];
         let mut bytes = Vec::new();
-        for message in
-            (states.map(epoch).into_iter()).chain([order, Message::Stop { exit_millis: 7 }])
-        {
+        let next = Message::NextEpoch {
+            run: 2,
+            epoch: 4,
+            setup: b"setup",
+        };
+        let others = [order, next, Message::Stop { exit_millis: 7 }];
+        for message in states.map(epoch).into_iter().chain(others) {
             message.encode(&mut bytes);
             assert_eq!(Message::decode(&bytes).unwrap(), message);
             for len in 0..bytes.len() {

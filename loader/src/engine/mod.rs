@@ -3,13 +3,14 @@
 //! The Rust, C and Python loaders are all built on this. It says when to start and end workers,
 //! but not how, and it does not know what an order means.
 
+mod alarm;
 mod consumer;
 mod message;
 mod stats;
 mod watchdog;
 mod worker;
 
-pub use consumer::{Engine, Reply, Step};
+pub use consumer::{Engine, Guesses, Reply, Step};
 pub use stats::{Bottleneck, Meter, Stats};
 pub use worker::{Work, Worker};
 

@@ -21,6 +21,10 @@ pub struct Stats {
     pub busy: Duration,
     /// Workers that were replaced.
     pub respawns: u64,
+    /// Epochs whose first batches were [made early](crate::LoaderBuilder::prefetch_epochs) and kept.
+    pub right_guesses: u64,
+    /// Epochs whose early batches were dropped.
+    pub wrong_guesses: u64,
     /// The channel's counters: arenas, pinned bytes and so on. Its batches include those that were
     /// never delivered, and the loader's own messages.
     pub transport: pinlane::Stats,
@@ -67,7 +71,7 @@ impl fmt::Display for Bottleneck {
 /// Keeps the [`Stats`], however many calls one wait is cut into.
 #[derive(Default)]
 pub struct Meter {
-    /// The counters, apart from `respawns` and `transport`.
+    /// The counters, apart from those that the engine keeps.
     pub stats: Stats,
     /// When the consumer took the batch that it is working on.
     taken: Option<Instant>,

@@ -116,6 +116,15 @@ impl Worker {
                     state,
                 }
             }
+            Message::NextEpoch { run, epoch, setup } => {
+                self.run = run;
+                Work::Epoch {
+                    epoch,
+                    setup,
+                    batches: 0,
+                    state: None,
+                }
+            }
             Message::Order { number, order } => {
                 self.number = Some(number);
                 Work::Order { number, order }
@@ -136,7 +145,7 @@ impl Worker {
             };
             match Message::decode(&message)? {
                 Message::Order { .. } if self.has_ended => {}
-                Message::Order { .. } => self.inbox.push_back(message),
+                Message::Order { .. } | Message::NextEpoch { .. } => self.inbox.push_back(message),
                 Message::Epoch { .. } => {
                     self.has_ended = false;
                     self.inbox.clear();

@@ -59,7 +59,7 @@ impl<Kind, D: Source<Kind> + Send> Feed for Inline<D, Kind> {
     }
 
     fn next(&mut self, _: Wait) -> Result<Fed> {
-        let Some(Order { number, bytes }) = self.schedule.orders(0).front() else {
+        let Some(Order { number, bytes, .. }) = self.schedule.orders(0).front() else {
             return Ok(Fed::Idle);
         };
         self.runner.accept(*number, bytes);

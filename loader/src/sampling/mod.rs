@@ -9,7 +9,7 @@ mod weights;
 use pinlane::Result;
 use serde::{Deserialize, Serialize};
 
-use crate::dataset::{DatasetResult, NO_RESTORE};
+use crate::dataset::{DatasetResult, NO_RESTORE, guard};
 use crate::error::{ensure, fault};
 use crate::rng::{Purpose, Rng, mix};
 use permutation::Permutation;
@@ -128,6 +128,34 @@ impl Sampling {
                 .map_err(|error| fault!(InvalidData, "the sampler refused its state: {error}")),
             _ => Ok(()),
         }
+    }
+
+    /// Draws an epoch ahead of its time, and puts the sampler back. `None` if the sampler fails.
+    pub fn peek(&mut self, len: usize, seed: u64, epoch: u64) -> Result<Option<Sequence>> {
+        let Ok(state) = self.state() else {
+            return Ok(None);
+        };
+        let sequence = guard(|| Ok(self.draw(len, seed, epoch)?));
+        self.restore(state.as_deref())?;
+        Ok(sequence.ok())
+    }
+
+    /// Refuses a sampler that a [`peek`](Self::peek) changes.
+    pub fn check_peeking(&mut self, len: usize, seed: u64) -> Result<()> {
+        let mut checksum = || match self.peek(len, seed, 0) {
+            Ok(sequence) => Ok(sequence.and_then(|it| it.checksum)),
+            Err(error) => Err(fault!(
+                InvalidInput,
+                "prefetch_epochs must put the sampler back after asking it, but {error}"
+            )),
+        };
+        ensure!(
+            checksum()? == checksum()?,
+            InvalidInput,
+            "prefetch_epochs asks the sampler twice for each epoch, and it gave different indices; \
+             they must follow from its arguments and its `state`"
+        );
+        Ok(())
     }
 
     pub fn draw(&mut self, len: usize, seed: u64, epoch: u64) -> Result<Sequence> {

@@ -4,12 +4,14 @@
 //! Each worker answers its orders in the order given, and its orders ascend. So delivery in order
 //! needs no buffer: the next batch is the next reply of the worker that has the lowest order.
 
+mod guess;
 mod position;
 #[cfg(test)]
 mod tests;
 
 use std::collections::VecDeque;
 
+use guess::Guess;
 pub use position::{Position, Receipt, WorkerPosition};
 
 /// The shape of a schedule.
@@ -54,6 +56,8 @@ pub(crate) enum Awaited {
 pub(crate) struct Order {
     pub number: u64,
     pub bytes: Vec<u8>,
+    /// Its worker got it before the epoch began.
+    pub was_guessed: bool,
 }
 
 /// Each worker keeps memory for its deepest queue. So a fast one may run ahead of its share only
@@ -78,6 +82,9 @@ pub(crate) struct Schedule {
     batch_bytes: usize,
     /// Buffers of finished orders, so that the steady state allocates nothing.
     buffers: Vec<Vec<u8>>,
+    guess: Guess,
+    /// Guessed orders of this epoch that have not been submitted yet, each with its worker.
+    unconfirmed: VecDeque<(usize, Vec<u8>)>,
 }
 
 impl Schedule {
@@ -97,6 +104,8 @@ impl Schedule {
             held: None,
             batch_bytes: usize::MAX,
             buffers: Vec::new(),
+            guess: Guess::default(),
+            unconfirmed: VecDeque::new(),
         }
     }
 
@@ -111,8 +120,17 @@ impl Schedule {
         Ok(())
     }
 
+    /// Starts the epoch that was guessed, from its first order.
+    pub fn begin_guessed(&mut self) -> Result<(), String> {
+        let guessed = self.guessed().clone();
+        self.begin(Position::default())?;
+        self.unconfirmed = guessed;
+        Ok(())
+    }
+
     /// Forgets the outstanding orders, and takes no more. The position stays.
     pub fn cancel(&mut self) {
+        self.forget_guesses();
         for queue in &mut self.queues {
             self.buffers
                 .extend(queue.drain(..).map(|order| order.bytes));
@@ -126,16 +144,27 @@ impl Schedule {
         (self.outstanding + reserved < window).then_some(self.next_number)
     }
 
+    /// The number that the next order will get.
+    pub fn next_number(&self) -> u64 {
+        self.next_number
+    }
+
     /// Queues the next order, and returns its worker and number; `None` if no worker takes orders.
-    /// `ready` counts a worker's replies that have not been taken.
+    /// `ready` counts a worker's replies that have not been taken. If an order is
+    /// [unconfirmed](Self::unconfirmed), this must be the same.
     pub fn submit(&mut self, order: &[u8], ready: impl Fn(usize) -> usize) -> Option<(usize, u64)> {
-        let worker = self.choose(ready).filter(|_| self.active > 0)?;
+        let guesser = self.unconfirmed.pop_front().map(|(worker, _)| worker);
+        let worker = guesser.or_else(|| self.choose(ready).filter(|_| self.active > 0))?;
         let number = self.next_number;
         self.next_number = self.position.first_open(number + 1);
         let mut bytes = self.buffers.pop().unwrap_or_default();
         bytes.clear();
         bytes.extend_from_slice(order);
-        self.queues[worker].push_back(Order { number, bytes });
+        self.queues[worker].push_back(Order {
+            number,
+            bytes,
+            was_guessed: guesser.is_some(),
+        });
         self.outstanding += 1;
         self.turn = (worker + 1) % self.plan.workers;
         Some((worker, number))
@@ -151,7 +180,7 @@ impl Schedule {
         let spare = 1 + SPARE_BYTES / self.batch_bytes.max(1);
         let most = (self.plan.prefetch.saturating_add(spare)).min(self.plan.deepest_queue());
         in_turn.min_by_key(|&worker| {
-            let queued = self.queues[worker].len();
+            let queued = self.queues[worker].len() + self.guess.count(worker);
             let is_full = queued + usize::from(self.held == Some(worker)) >= most;
             (is_full, queued.saturating_sub(ready(worker)), queued)
         })
@@ -200,7 +229,7 @@ impl Schedule {
     }
 
     fn pop(&mut self, worker: usize) -> Option<u64> {
-        let Order { number, bytes } = self.queues[worker].pop_front()?;
+        let Order { number, bytes, .. } = self.queues[worker].pop_front()?;
         self.buffers.push(bytes);
         self.outstanding -= 1;
         Some(number)

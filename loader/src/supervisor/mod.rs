@@ -50,6 +50,10 @@ struct Slot {
     may_have_read: bool,
     /// Deaths in this place since its last reply, or since the epoch began.
     deaths: u32,
+    /// It has guessed orders behind this epoch's.
+    guesses_next: bool,
+    /// It may still be at work on an order that it was given as a guess, right or wrong.
+    guessed_before: bool,
 }
 
 impl Slot {
@@ -62,6 +66,8 @@ impl Slot {
             had_connected: false,
             may_have_read: false,
             deaths,
+            guesses_next: false,
+            guessed_before: false,
         }
     }
 }
@@ -89,14 +95,41 @@ impl Supervisor {
     /// Starts an epoch at `from`, or says what is wrong with it and changes nothing.
     pub fn begin(&mut self, from: Position) -> Result<(), String> {
         self.schedule.begin(from)?;
+        self.reset_slots();
+        Ok(())
+    }
+
+    /// Starts the epoch that was guessed.
+    pub fn begin_guessed(&mut self) -> Result<(), String> {
+        self.schedule.begin_guessed()?;
+        self.reset_slots();
+        Ok(())
+    }
+
+    fn reset_slots(&mut self) {
         for slot in &mut self.slots {
             slot.deaths = 0;
+            slot.guessed_before |= std::mem::take(&mut slot.guesses_next);
             slot.may_have_read = matches!(slot.status, Status::Connected) && slot.exit.is_none();
             if let Status::Dead(death) = &slot.status {
                 *slot = Slot::new(Some(death.clone()), 0);
             }
         }
-        Ok(())
+    }
+
+    /// See [`Schedule::send_guess`].
+    pub fn send_guess(&mut self, ready: impl Fn(usize) -> usize) -> Option<(usize, u64)> {
+        let (worker, number) = self.schedule.send_guess(ready)?;
+        self.slots[worker].guesses_next = true;
+        Some((worker, number))
+    }
+
+    /// See [`Schedule::forget_guesses`].
+    pub fn forget_guesses(&mut self) {
+        self.schedule.forget_guesses();
+        for slot in &mut self.slots {
+            slot.guessed_before |= std::mem::take(&mut slot.guesses_next);
+        }
     }
 
     /// Cancels all orders. A worker has until `kill_at` to finish its batch and close its lane.
@@ -142,7 +175,9 @@ impl Supervisor {
         bytes: Option<usize>,
         state: Option<Vec<u8>>,
     ) -> Option<Receipt> {
-        self.slots[worker].deaths = 0;
+        let slot = &mut self.slots[worker];
+        slot.deaths = 0;
+        slot.guessed_before &= self.schedule.orders(worker).front()?.was_guessed;
         self.schedule.take(worker, bytes, state)
     }
 
@@ -247,9 +282,14 @@ impl Supervisor {
             (LaneEnd::Left(_), Some(how)) => how.clone(),
             (LaneEnd::Left(cause) | LaneEnd::CutOff(cause), _) => format!("was lost ({cause})"),
         };
-        let (tries, at) = (slot.deaths + 1, &self.schedule.position().workers[worker]);
+        // Nobody may have wanted that batch. If somebody does, it kills the replacement too.
+        let was_guessing =
+            slot.guessed_before || (slot.guesses_next && self.schedule.orders(worker).is_empty());
+        let tries = slot.deaths + u32::from(!was_guessing);
+        let at = &self.schedule.position().workers[worker];
         let can_replay = self.policy.replay == Replay::Always || at.state.is_some();
         let verdict = match self.policy.on_death {
+            _ if was_guessing => Verdict::Replace,
             _ if slot.may_have_read && !at.ended && !can_replay => Verdict::NoReplay,
             OnWorkerDeath::Raise => Verdict::Raise,
             OnWorkerDeath::Respawn if tries >= self.policy.max_tries => Verdict::GiveUp(tries),

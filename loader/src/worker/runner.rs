@@ -1,13 +1,11 @@
 //! Calls a dataset: with the right context, and with its errors and panics caught.
 
-use std::fmt::Write;
 use std::marker::PhantomData;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use pinlane::{BatchMut, Error, ErrorKind, Map, Result, Value};
+use pinlane::{BatchMut, Error, Map, Result, Value};
 
 use super::protocol::{Description, INTRODUCTION, Setup, decode_indices};
-use crate::dataset::{Context, DatasetResult, Source};
+use crate::dataset::{Context, Source, guard};
 use crate::error::{ensure, fault};
 use crate::rng::{Purpose, Rng};
 
@@ -205,33 +203,4 @@ impl<Kind, D: Source<Kind>> Runner<D, Kind> {
             batch.set(Value::Map(Map::new()));
         }
     }
-}
-
-/// Runs user code. Its failure becomes an error that can be sent to the consumer.
-pub(crate) fn guard<T>(call: impl FnOnce() -> DatasetResult<T>) -> Result<T> {
-    let error = match catch_unwind(AssertUnwindSafe(call)) {
-        Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) => error,
-        Err(panic) => {
-            let owned = panic.downcast_ref::<String>().map(String::as_str);
-            let text = owned.or_else(|| panic.downcast_ref::<&str>().copied());
-            return Err(fault!(
-                Worker,
-                "panicked: {}",
-                text.unwrap_or("(no message)")
-            ));
-        }
-    };
-    let mut message = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()) {
-        let _ = write!(message, ": {cause}");
-    }
-    // Any other kind would read as a statement about the loader's own channel.
-    let kind = match error.downcast_ref::<Error>().map(Error::kind) {
-        Some(kind @ (ErrorKind::OutOfMemory | ErrorKind::ResourceLimit | ErrorKind::Device)) => {
-            kind
-        }
-        _ => ErrorKind::Worker,
-    };
-    Err(Error::new(kind, message))
 }

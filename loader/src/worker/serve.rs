@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use pinlane::{Error, ErrorKind, Result, SenderOptions, Wait::Forever};
 
 use super::protocol::{INTRODUCTION, encode_failure};
-use super::runner::{Runner, guard};
-use crate::dataset::{DatasetResult, Source};
+use super::runner::Runner;
+use crate::dataset::{DatasetResult, Source, guard};
 use crate::engine::{Work, Worker};
 use crate::error::fault;
 

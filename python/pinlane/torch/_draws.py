@@ -58,7 +58,7 @@ class Draws:
         self._numbered, self._source = None, []
 
     def _extend(self, store: Any, items: Iterator[Any]) -> None:
-        """One native call runs the sampler and stores, so no signal handler runs between the two."""
+        """One native call runs the sampler and stores, so no signal handler runs in between."""
         try:
             store.extend(items)
         except BaseException as error:

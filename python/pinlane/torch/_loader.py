@@ -10,6 +10,7 @@ from torch.utils.data import Dataset, Sampler, dataloader
 
 from .._channel import Backing, checked_count
 from . import _lightning
+from ._guessing import obstacle_to_guessing
 from ._iterator import EpochIterator
 from ._local import LocalIterator
 from ._parallel import ParallelIterator
@@ -62,6 +63,8 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         fence_stream: promises that only this stream reads pinned or mapped batches, which lets
             the loader skip the pinning copy on any driver and thread.
         route: `"mapped"` lets an integrated GPU read the batches of `device` in place.
+        prefetch_epochs: lets persistent workers start on the next epoch as this one runs out. It
+            needs `seeding="batch"`, and changes no batch.
         snapshot_every_n_steps: torchdata's argument. It implies `stateful`, and the state is exact
             after every batch whatever its value.
     """
@@ -98,13 +101,22 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         stateful: bool = False,
         fence_stream: Any = None,
         route: Literal["mapped"] | None = None,
+        prefetch_epochs: bool = False,
         snapshot_every_n_steps: int | None = None,
     ) -> None:
         if snapshot_every_n_steps:
             checked_count("snapshot_every_n_steps", snapshot_every_n_steps)
         stateful = stateful or snapshot_every_n_steps is not None
         options = Options(
-            device, memory_limit, backing, on_worker_death, seeding, stateful, fence_stream, route
+            device,
+            memory_limit,
+            backing,
+            on_worker_death,
+            seeding,
+            stateful,
+            fence_stream,
+            route,
+            prefetch_epochs,
         )
         if isinstance(pin_memory_device, _WithOptions):
             options = pin_memory_device.fill_in(options)
@@ -175,7 +187,13 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
 
     def _get_iterator(self) -> EpochIterator:
         self.check_worker_number_rationality()
+        if self._pinlane.options.prefetch_epochs and (cause := obstacle_to_guessing(self)):
+            raise ValueError(f"this DataLoader cannot have prefetch_epochs: {cause}")
         return iterate(self, self._pinlane)
+
+    def discard_prefetched(self) -> None:
+        """Drops the next epoch's early batches. Call it after changing the files behind them."""
+        self._pinlane.pool.discard_guesses()
 
     def stats(self) -> dict[str, Any]:
         """Counters since the loader was made: batches, routes, memory, and who waits for whom."""

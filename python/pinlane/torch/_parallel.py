@@ -13,6 +13,7 @@ from torch.utils.data import IterDataPipe, MapDataPipe, _utils, dataloader
 from .._native import Position, Replies, Taken
 from ._draws import ENDED
 from ._errors import raise_reported
+from ._guessing import Guesser, obstacle_to_guessing
 from ._interrupts import is_interrupt
 from ._iterator import EpochIterator, Prepared
 from ._messages import OrderWriter, Plan
@@ -35,6 +36,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
 
     _running: Workers | None = None
     _replies: Replies | None = None
+    _guesser: Guesser | None = None
     _stage: "Stage"
 
     def __init__(self, loader: Any, session: Session) -> None:
@@ -85,6 +87,8 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         workers.epoch = epoch.setup.epoch
         stream_order = b"" if self._recipe.is_stream else None
         setup = pickle.dumps(epoch.setup)
+        if self._guesser:
+            self._guesser.begin(loader, epoch.setup)
         self._replies = replies = workers.engine.begin_epoch(setup, epoch.progress, stream_order)
         replies.order(self._order)
         if carried is None:
@@ -113,6 +117,8 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         workers.start_all()
         self._placement.settle(self._pin_memory)
         self._placement.attach(engine)
+        may_guess = options.prefetch_epochs and not obstacle_to_guessing(loader)
+        self._guesser = Guesser(loader, engine, self._session.history) if may_guess else None
         return workers
 
     def _wind_up(self) -> Position | None:
@@ -139,7 +145,10 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
     def _order(self, number: int) -> bytes | None:
         assert self._epoch.draws is not None
         index = self._epoch.draws.get(number)
-        return None if index is ENDED else self._orders.write(index)
+        order = None if index is ENDED else self._orders.write(index)
+        if self._guesser:
+            self._guesser.note(number, order)
+        return order
 
     def _take(self) -> Prepared:
         replies = self._replies

@@ -9,6 +9,8 @@ from ._profiling.profile import Profile
 
 _SUMS = (
     "respawns",
+    "right_guesses",
+    "wrong_guesses",
     "downloaded",
     "arenas",
     "arena_bytes",
@@ -42,6 +44,10 @@ class Pool:
 
     def give_back(self, engine: _native.Engine) -> None:
         self._idle.append(engine)
+
+    def discard_guesses(self) -> None:
+        for engine in self._engines:
+            engine.discard_guess()
 
     def stats(self) -> dict[str, Any]:
         readings = [engine.stats() for engine in self._engines]

@@ -27,6 +27,7 @@ class Options:
     stateful: bool = False
     fence_stream: Any = None
     route: Literal["mapped"] | None = None
+    prefetch_epochs: bool = False
 
     def __post_init__(self) -> None:
         check_options(self)
@@ -35,6 +36,11 @@ class Options:
         for name, literal in choices.items():
             if (value := getattr(self, name)) not in get_args(literal):
                 raise ValueError(f"{name} must be one of {get_args(literal)}, not {value!r}")
+        if self.prefetch_epochs and self.seeding != "batch":
+            raise ValueError(
+                'prefetch_epochs needs seeding="batch": under seeding="worker", a wrong guess '
+                "would use up the workers' random numbers"
+            )
 
 
 class Session:

@@ -144,6 +144,21 @@ impl Engine {
         ))
     }
 
+    /// Has the workers start on the next epoch's likely first `orders`, as this one leaves room.
+    fn guess_epoch(&self, py: Python<'_>, setup: &[u8], orders: Vec<Vec<u8>>) -> Result<()> {
+        self.shared.with(py, |engine| {
+            engine.guess_epoch(0, setup, orders);
+            Ok(())
+        })
+    }
+
+    fn discard_guess(&self, py: Python<'_>) -> Result<()> {
+        self.shared.with(py, |engine| {
+            engine.discard_guess();
+            Ok(())
+        })
+    }
+
     /// Tells the workers to leave. One that is inside a batch gets `seconds` to finish it.
     fn dismiss(&self, py: Python<'_>, seconds: f64) -> Result<()> {
         self.shared.with(py, |engine| {
@@ -178,18 +193,21 @@ impl Engine {
         (self.shared).with(py, |engine| engine.receiver_mut().set_mapped(device))
     }
 
-    /// The channel's counters, and `respawns`.
+    /// The channel's counters, and the engine's own.
     fn stats<'py>(&self, py: Python<'py>) -> Result<Bound<'py, PyDict>> {
-        let (stats, reason, respawns) = self.shared.with(py, |it| {
+        let (stats, reason, respawns, guesses) = self.shared.with(py, |it| {
             Ok((
                 it.receiver().stats(),
                 it.receiver().route_reason(),
                 it.respawns(),
+                it.guesses(),
             ))
         })?;
         let dict = stats::of_receiver(py, &stats)?;
         dict.set_item("route_reason", reason)?;
         dict.set_item("respawns", respawns)?;
+        dict.set_item("right_guesses", guesses.right)?;
+        dict.set_item("wrong_guesses", guesses.wrong)?;
         Ok(dict)
     }
 }

@@ -1,16 +1,21 @@
 //! The consumer's end: tells the supervisor what the receiver and the clock say, and carries its
 //! orders to the workers.
 
+mod guessing;
 mod traffic;
 
+use std::cell::Cell;
+use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use pinlane::{Batch, Error, ErrorKind, LaneId, Receiver, ReceiverOptions, Result, Wait};
 
+use super::alarm::Alarm;
 use super::message::{Address, Message};
 use crate::error::ensure;
 use crate::schedule::{Awaited, Plan, Position, Receipt, Schedule};
 use crate::supervisor::{Action, Death, Life, Pending, Policy, Supervisor, Task};
+pub use guessing::Guesses;
 
 /// Far above real use; they keep a mistyped count from exhausting the machine.
 const MAX_WORKERS: usize = 4096;
@@ -49,6 +54,8 @@ struct Contact {
     lane: Option<LaneId>,
     /// A state that came ahead of the reply that it belongs to.
     state: Option<Vec<u8>>,
+    /// Replies to guessed orders that were received before their epoch began, each with its run.
+    early: VecDeque<(u64, Batch)>,
 }
 
 /// A supervisor over one receiver, which outlives any number of generations of workers.
@@ -61,11 +68,19 @@ pub struct Engine {
     contacts: Vec<Contact>,
     /// The current epoch's number and setup.
     epoch: Option<(u64, Vec<u8>)>,
+    /// The same of the epoch that has been guessed.
+    next_epoch: Option<(u64, Vec<u8>)>,
+    /// Whether the workers have been told of a next epoch in this run, be it discarded since.
+    has_guessed: bool,
+    guesses: Guesses,
     /// Changes whenever earlier replies become stale.
     run: u64,
     starts: u64,
     respawns: u64,
     scratch: Vec<u8>,
+    /// Whether user code has the descriptor.
+    is_polled: Cell<bool>,
+    alarm: Alarm,
 }
 
 fn check(plan: Plan) -> Result<()> {
@@ -85,7 +100,9 @@ fn check(plan: Plan) -> Result<()> {
 fn bind(options: &ReceiverOptions, depth: usize) -> Result<Receiver> {
     // Lanes come and go with the workers, and that never ends the channel.
     let options = options.clone().expected_lanes(usize::MAX);
-    options.in_flight(depth).bind(&pinlane::unique_name())
+    let mut receiver = options.in_flight(depth).bind(&pinlane::unique_name())?;
+    pinlane::internal::poll_selectively(&mut receiver);
+    Ok(receiver)
 }
 
 impl Engine {
@@ -99,10 +116,15 @@ impl Engine {
             supervisor: Supervisor::new(plan, policy),
             contacts: (0..plan.workers).map(|_| Contact::default()).collect(),
             epoch: None,
+            next_epoch: None,
+            has_guessed: false,
+            guesses: Guesses::default(),
             run: 0,
             starts: 0,
             respawns: 0,
             scratch: Vec::new(),
+            is_polled: Cell::new(false),
+            alarm: Alarm::default(),
         })
     }
 
@@ -118,6 +140,7 @@ impl Engine {
         self.supervisor = Supervisor::new(plan, policy);
         self.contacts = (0..plan.workers).map(|_| Contact::default()).collect();
         self.epoch = None;
+        self.new_run();
         Ok(())
     }
 
@@ -129,6 +152,12 @@ impl Engine {
     /// The receiver, for its settings. Only the engine may receive from it.
     pub fn receiver_mut(&mut self) -> &mut Receiver {
         &mut self.receiver
+    }
+
+    /// Once [`next`](Self::next) has timed out, this is readable when it has something to do.
+    pub fn raw_descriptor(&self) -> i64 {
+        self.is_polled.set(true);
+        self.receiver.raw_descriptor()
     }
 
     pub(crate) fn supervisor(&self) -> &Supervisor {
@@ -159,13 +188,21 @@ impl Engine {
     }
 
     /// Starts an epoch at `from`. Earlier orders are skipped, and their batches dropped.
+    /// If it is the epoch that was guessed, submit its first orders before any other call.
     pub fn begin_epoch(&mut self, epoch: u64, setup: &[u8], from: Position) -> Result<()> {
         let is_open = !self.supervisor.is_dismissed();
         ensure!(is_open, Closed, "the workers have been dismissed");
         self.receiver.set_idle(false)?;
-        let begun = self.supervisor.begin(from);
-        begun.map_err(|why| Error::new(ErrorKind::InvalidData, why))?;
-        self.run += 1;
+        let invalid = |why| Error::new(ErrorKind::InvalidData, why);
+        if self.is_guessed(epoch, setup, &from) {
+            self.supervisor.begin_guessed().map_err(invalid)?;
+            (self.run, self.has_guessed) = (self.run + 1, false);
+            self.epoch = self.next_epoch.take();
+            tracing::debug!(epoch, "guessed epoch begins");
+            return Ok(());
+        }
+        self.supervisor.begin(from).map_err(invalid)?;
+        self.new_run();
         self.epoch = Some((epoch, setup.to_vec()));
         tracing::debug!(epoch, from = self.position().delivered, "epoch begins");
         (0..self.contacts.len()).for_each(|worker| self.brief(worker));
@@ -176,7 +213,7 @@ impl Engine {
     /// [`next`](Self::next) until it is idle to see them go.
     pub fn dismiss(&mut self, patience: Duration) {
         self.supervisor.dismiss(Instant::now() + patience);
-        self.run += 1;
+        self.new_run();
         (0..self.contacts.len()).for_each(|worker| self.brief(worker));
     }
 
@@ -187,6 +224,7 @@ impl Engine {
 
     /// Queues the epoch's next order, unless no worker takes any.
     pub fn submit(&mut self, order: &[u8]) {
+        let is_sent = self.confirm(order);
         let ready = |worker: usize| ready(&self.receiver, &self.contacts[worker]);
         if let Some((worker, number)) = self.supervisor.schedule.submit(order, ready) {
             if self.schedule().orders(worker).len() == 1 {
@@ -194,16 +232,23 @@ impl Engine {
                 let _ = self.receiver.set_idle(false);
                 self.expect_next();
             }
-            Message::Order { number, order }.encode(&mut self.scratch);
-            self.send(worker);
+            if is_sent {
+                self.guesses.right += u64::from(self.schedule().unconfirmed().is_none());
+            } else {
+                Message::Order { number, order }.encode(&mut self.scratch);
+                self.send(worker);
+            }
         }
     }
 
     /// Tells the pool whose batch is due, so that later ones leave room for it under a memory limit.
     fn expect_next(&mut self) {
-        if let Awaited::Worker(worker) = self.schedule().awaited() {
-            self.receiver.expect_next(self.contacts[worker].lane);
-        }
+        let worker = match (self.schedule().awaited(), self.schedule().guessed().front()) {
+            (Awaited::Worker(worker), _) => worker,
+            (Awaited::Nobody, Some(first)) if self.schedule().plan.in_order => first.0,
+            _ => return,
+        };
+        self.receiver.expect_next(self.contacts[worker].lane);
     }
 
     fn awaited_workers(&self) -> std::ops::Range<usize> {
@@ -236,13 +281,18 @@ impl Engine {
                 Action::Receive(from, wake_at) => (from, wake_at),
                 Action::Raise(death) => return Ok(Step::Died(death)),
                 Action::Idle => {
-                    self.receiver.set_idle(!self.supervisor.is_starting())?;
+                    let is_busy = self.supervisor.is_starting() || self.next_epoch.is_some();
+                    self.receiver.set_idle(!is_busy)?;
                     return Ok(Step::Idle);
                 }
                 Action::Perform(worker, task) => {
                     if let Task::Start(replaces) = &task {
                         self.receiver.set_idle(false)?;
                         self.disconnect(worker);
+                        if replaces.is_some() {
+                            // The guess may be what killed it.
+                            self.discard_guess();
+                        }
                         self.starts += 1;
                         self.respawns += u64::from(replaces.is_some());
                         self.contacts[worker].label = Address::label(worker, self.starts);
@@ -250,6 +300,9 @@ impl Engine {
                     return Ok(Step::Perform(worker, task));
                 }
             };
+            if let Some(due) = wake_at.filter(|_| self.is_polled.get()) {
+                self.alarm.set(due, self.receiver.interrupter());
+            }
             let wake_at = wake_at.filter(|&at| match wait {
                 Wait::Until(end) => at < end,
                 _ => wait != Wait::Never,
@@ -296,5 +349,5 @@ impl Engine {
 /// How many of a worker's replies have arrived and not been taken.
 fn ready(receiver: &Receiver, contact: &Contact) -> usize {
     let info = contact.lane.and_then(|lane| receiver.lane(lane));
-    info.map_or(0, |info| info.waiting())
+    info.map_or(0, |info| info.waiting()) + contact.early.len()
 }

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use pinlane::{Batch, Error, ErrorKind, Event, LaneId, Result, Value, Wait};
 
-use super::{Engine, Reply};
+use super::{Contact, Engine, Reply};
 use crate::engine::message::{Answer, Message, Ticket};
 use crate::error::fault;
 use crate::schedule::{Awaited, Order, Receipt};
@@ -16,6 +16,10 @@ impl Engine {
         from: Awaited,
         wait: Wait,
     ) -> Result<Option<(Reply, Receipt)>> {
+        self.check_confirmed();
+        if let Some((worker, batch)) = self.early_reply(from) {
+            return Ok(self.accept(worker, batch));
+        }
         let lane = match from {
             Awaited::Worker(worker) => self.contacts[worker].lane,
             _ => None,
@@ -27,9 +31,8 @@ impl Engine {
         };
         let (lane, cause) = match event? {
             Event::Batch(batch) => {
-                let reply = self.accept(batch);
-                self.expect_next();
-                return Ok(reply);
+                let worker = self.worker_on(batch.lane());
+                return Ok(worker.and_then(|worker| self.accept(worker, batch)));
             }
             Event::Ended(lane) => (lane, fault!(Closed, "it closed its lane")),
             Event::Lost(lane, cause) => (lane, cause),
@@ -65,15 +68,38 @@ impl Engine {
         }
     }
 
-    fn accept(&mut self, batch: Batch) -> Option<(Reply, Receipt)> {
-        let worker = self.worker_on(batch.lane())?;
+    /// Only delivery out of order takes any lane's batch, and so meets guessed ones too early.
+    fn early_reply(&mut self, from: Awaited) -> Option<(usize, Batch)> {
+        if from != Awaited::Anybody {
+            return None;
+        }
+        let is_due = |it: &Contact| it.early.front().is_some_and(|it| it.0 == self.run);
+        let worker = self.contacts.iter().position(is_due)?;
+        Some((worker, self.contacts[worker].early.pop_front()?.1))
+    }
+
+    fn accept(&mut self, worker: usize, batch: Batch) -> Option<(Reply, Receipt)> {
+        let reply = self.read_reply(worker, batch);
+        self.send_guesses();
+        reply
+    }
+
+    fn read_reply(&mut self, worker: usize, batch: Batch) -> Option<(Reply, Receipt)> {
         let ticket = Ticket(pinlane::internal::ticket(&batch));
         if !ticket.is_of_run(self.run) {
+            if self.next_epoch.is_some() && ticket.is_of_run(self.run + 1) {
+                self.contacts[worker].early.push_back((self.run + 1, batch));
+            }
             return None;
         }
         let first = self.schedule().orders(worker).front();
-        if !first.is_some_and(|order| ticket.is_for_order(order.number)) {
+        let Some(order) = first.filter(|order| ticket.is_for_order(order.number)) else {
             self.lose(worker, fault!(Protocol, "it answered out of turn"));
+            return None;
+        };
+        if order.was_guessed && ticket.answer() == Answer::Failed {
+            // Whatever was missing when the guess was made, such as memory, may be there by now.
+            self.start_over();
             return None;
         }
         let (bytes, reply) = match ticket.answer() {
@@ -97,6 +123,7 @@ impl Engine {
     /// Tells a worker to leave, or else the epoch, where it stands in it, and all its orders.
     pub(super) fn brief(&mut self, worker: usize) {
         self.contacts[worker].state = None;
+        self.contacts[worker].early.clear();
         if self.supervisor.is_dismissed() {
             let exit_millis = self.supervisor.exit_time().as_millis() as u64;
             Message::Stop { exit_millis }.encode(&mut self.scratch);
@@ -116,11 +143,12 @@ impl Engine {
         message.encode(&mut self.scratch);
         self.send(worker);
         for at in 0..self.schedule().orders(worker).len() {
-            let Order { number, bytes } = &self.supervisor.schedule.orders(worker)[at];
+            let Order { number, bytes, .. } = &self.supervisor.schedule.orders(worker)[at];
             let (number, order) = (*number, &bytes[..]);
             Message::Order { number, order }.encode(&mut self.scratch);
             self.send(worker);
         }
+        self.brief_guess(worker);
     }
 
     /// Sends the message in `scratch`, if the worker has a lane.
