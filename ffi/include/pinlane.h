@@ -41,7 +41,7 @@ struct DLManagedTensorVersioned;
 /**
  * Raised by each release that adds to this header. Nothing is ever changed or taken away.
  */
-#define PINLANE_ABI_VERSION 1
+#define PINLANE_ABI_VERSION 2
 
 /**
  * The timeout of a call that must not wait. A negative timeout means the same.
@@ -585,10 +585,14 @@ typedef struct pinlane_sender_options {
    */
   int32_t reserved;
   /**
-   * Unless zero, a batch, a reservation or a send waits for the next receiver of the name, once
-   * this one is gone. The descriptor then changes, so ask for it after each call.
+   * Makes a batch, a reservation or a send wait for the next receiver of the name, once this one
+   * is gone. The descriptor then changes, so ask for it after each call.
    */
-  int64_t reconnect;
+  pinlane_bool reconnect;
+  /**
+   * Must be zero.
+   */
+  int32_t reserved2;
 } pinlane_sender_options;
 
 /**
@@ -608,13 +612,22 @@ typedef struct pinlane_publisher_options {
    */
   size_t memory_limit;
   /**
-   * Does not keep the newest batch for a `latest` subscriber that joins later.
+   * Does not keep the newest batch for a `latest` subscriber that joins later. This is the
+   * opposite of `keep_latest` in Rust and Python, so that zero is the default.
    */
   pinlane_bool forget_latest;
   /**
    * Ends a wait with PINLANE_INTERRUPTED when a signal handler runs on its thread.
    */
   pinlane_bool interrupt_on_signal;
+  /**
+   * What arenas are made of.
+   */
+  pinlane_backing backing;
+  /**
+   * Must be zero.
+   */
+  int32_t reserved;
 } pinlane_publisher_options;
 
 /**
@@ -945,6 +958,16 @@ typedef struct pinlane_loader_options {
    * How many workers one batch may kill before respawning gives up; 3 by default.
    */
   uint32_t max_tries;
+  /**
+   * Lets the workers start on the next epoch as this one runs out. The batches stay the
+   * same; see pinlane_loader_discard_prefetched. Not for a stream or a dataset with a state.
+   * `sampler` is then asked ahead of time, also for the epoch after your last, and restored.
+   */
+  pinlane_bool prefetch_epochs;
+  /**
+   * Must be zero.
+   */
+  int32_t reserved;
 } pinlane_loader_options;
 
 /**
@@ -992,6 +1015,14 @@ typedef struct pinlane_loader_stats {
    * Who sets the pace.
    */
   pinlane_bottleneck bottleneck;
+  /**
+   * Epochs whose first batches were made early, under `prefetch_epochs`, and kept.
+   */
+  uint64_t right_guesses;
+  /**
+   * Epochs whose early batches were dropped.
+   */
+  uint64_t wrong_guesses;
 } pinlane_loader_stats;
 
 /**
@@ -2406,6 +2437,14 @@ pinlane_status pinlane_subscriber_set_fence_stream(struct pinlane_subscriber *su
                                                    void *stream);
 
 /**
+ * As pinlane_receiver_set_deferred_cleanup.
+ *
+ * Ownership: nothing changes hands. Threads: exclusive.
+ */
+pinlane_status pinlane_subscriber_set_deferred_cleanup(struct pinlane_subscriber *subscriber,
+                                                       pinlane_bool on);
+
+/**
  * As pinlane_receiver_route_reason.
  *
  * Ownership: `*reason` is owned; see pinlane_string_free. Threads: exclusive.
@@ -2703,6 +2742,24 @@ pinlane_status pinlane_loader_state(struct pinlane_loader *loader, char **json);
  * Ownership: none. Threads: exclusive.
  */
 pinlane_status pinlane_loader_load_state(struct pinlane_loader *loader, const char *json);
+
+/**
+ * Drops the next epoch's batches that were made early, under `prefetch_epochs`. Call it after you
+ * have changed what the dataset reads, before that epoch's first batch.
+ *
+ * Ownership: none. Threads: exclusive.
+ */
+pinlane_status pinlane_loader_discard_prefetched(struct pinlane_loader *loader);
+
+/**
+ * A descriptor for an event loop; on Windows, a HANDLE. Call pinlane_loader_next_batch with
+ * PINLANE_NEVER until it gives PINLANE_TIMEOUT, and then wait for the descriptor to become
+ * readable. It is -1 if the loader never waits, because it has no workers.
+ *
+ * Ownership: `*descriptor` is borrowed from `loader`: only poll it. Threads: exclusive; polling is
+ * free of that.
+ */
+pinlane_status pinlane_loader_descriptor(struct pinlane_loader *loader, int64_t *descriptor);
 
 /**
  * A handle that ends this loader's waits.

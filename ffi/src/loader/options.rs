@@ -9,7 +9,7 @@ use super::sampler::pinlane_sampler;
 use crate::boundary::{
     fault, guard, offer, owned_slice, read, read_or_default, set, unless_zero, versioned,
 };
-use crate::channel::pinlane_receiver_options;
+use crate::channel::{check_reserved, pinlane_receiver_options};
 use crate::status::{pinlane_bool, pinlane_status};
 
 /// What a loader does when a worker dies.
@@ -59,18 +59,21 @@ pub struct pinlane_loader_options {
     pub on_worker_death: pinlane_on_worker_death,
     /// How many workers one batch may kill before respawning gives up; 3 by default.
     pub max_tries: u32,
-    /// Unless it is 0, the workers start on the next epoch as this one runs out. The batches stay
-    /// the same; see pinlane_loader_discard_prefetched. Not for a stream or a dataset with a state.
+    /// Lets the workers start on the next epoch as this one runs out. The batches stay the
+    /// same; see pinlane_loader_discard_prefetched. Not for a stream or a dataset with a state.
     /// `sampler` is then asked ahead of time, also for the epoch after your last, and restored.
-    pub prefetch_epochs: u64,
+    pub prefetch_epochs: pinlane_bool,
+    /// Must be zero.
+    pub reserved: i32,
 }
-versioned!(pinlane_loader_options, prefetch_epochs);
+versioned!(pinlane_loader_options, reserved);
 
 /// # Safety
 /// `options` is null, or as the header describes it.
 pub(super) unsafe fn builder(options: *const pinlane_loader_options) -> Result<LoaderBuilder> {
     // SAFETY: the caller's promise.
     let given = unsafe { read_or_default("options", options) }?;
+    check_reserved(given.reserved)?;
     let is_weighted = !given.weights.is_null() || given.weight_count > 0 || given.draws > 0;
     let choices = [given.shuffle != 0, is_weighted, !given.sampler.is_null()];
     if choices.into_iter().filter(|&is_set| is_set).count() > 1 {
