@@ -23,7 +23,7 @@ def act(name: str, episodes: pinlane.Queue, seed: int) -> None:
     torch.manual_seed(seed)
     policy = make_policy().requires_grad_(False)
     # `load_state_dict` only reads the weights, so they need no private copy.
-    with pinlane.Subscriber(name, latest=True, readonly=True) as weights:
+    with pinlane.Subscriber(name, latest=True, read_only=True) as weights:
         policy.load_state_dict(weights.recv())
         with suppress(pinlane.ClosedError):  # The learner has finished.
             while True:

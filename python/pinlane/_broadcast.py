@@ -8,10 +8,12 @@ from ._channel import (
     PACKER,
     RECONNECT_SECONDS,
     Backing,
+    Device,
     End,
     ReceivingEnd,
     SendingEnd,
     checked_count,
+    device_name,
 )
 from ._packing import Arrays, Unpacker
 from ._streams import stream_handle
@@ -77,8 +79,8 @@ class Subscriber(ReceivingEnd):
     publisher's end is no error: `recv` waits for the next publisher of that name.
 
     NumPy arrays are read-only views of the publisher's memory. torch has no read-only tensor, so
-    its tensors are private copies, unless `readonly=True` promises that you will not write to them.
-    The other options are those of a `Receiver`.
+    its tensors are private copies, unless `read_only=True` promises that you will not write to
+    them. The other options are those of a `Receiver`.
     """
 
     _end: _native.Subscriber
@@ -91,28 +93,28 @@ class Subscriber(ReceivingEnd):
         timeout: float | None = 30,
         reconnect: bool = False,
         arrays: Arrays | None = None,
-        readonly: bool = False,
+        read_only: bool = False,
         allow_pickle: bool = False,
         pin_memory: bool = False,
-        pin_device: str | None = None,
-        device: str | None = None,
+        pin_device: Device | None = None,
+        device: Device | None = None,
         device_memory_limit: int | None = None,
         fence_stream: Any = None,
     ) -> None:
         self._unpacker = Unpacker(arrays=arrays, allow_pickle=allow_pickle)
-        if pin_memory and not (device or readonly or arrays in ("numpy", "pinlane")):
+        if pin_memory and device is None and not (read_only or arrays in ("numpy", "pinlane")):
             raise ValueError(
                 "pin_memory=True pins the pages that all subscribers share, which torch's tensors "
-                "may view only with readonly=True: pass that, or device=, or arrays='numpy'"
+                "may view only with read_only=True: pass that, or device=, or arrays='numpy'"
             )
         delivery = {
             "pin_memory": pin_memory or None,
-            "pin_device": pin_device,
-            "device": device,
+            "pin_device": device_name("pin_device", pin_device),
+            "device": device_name("device", device),
             "device_memory_limit": checked_count("device_memory_limit", device_memory_limit),
         }
         stream = stream_handle(fence_stream)
-        self._end = _native.Subscriber(name, timeout, latest, reconnect, readonly, delivery)
+        self._end = _native.Subscriber(name, timeout, latest, reconnect, read_only, delivery)
         self._recheck_seconds = RECONNECT_SECONDS if reconnect else None
         if stream is not None:
             self._end.set_fence_stream(stream)
@@ -127,9 +129,14 @@ class Replier(End):
     _end: _native.Replier
 
     def __init__(
-        self, name: str, *, in_flight: int | None = None, memory_limit: int | None = None
+        self,
+        name: str,
+        *,
+        in_flight: int | None = None,
+        memory_limit: int | None = None,
+        backing: Backing = "auto",
     ) -> None:
-        self._end = _native.Replier(name, *_limits(in_flight, memory_limit))
+        self._end = _native.Replier(name, *_limits(in_flight, memory_limit), backing)
 
     def send(self, lane: int, obj: Any, timeout: float | None = None) -> None:
         """Sends `obj` to the lane that `Receiver.recv_from` named.

@@ -20,10 +20,14 @@ _pid, _forks = os.getpid(), 0
 
 
 class _ThreadState(threading.local):
-    """A waiting `get` occupies its getter, so each thread has its own."""
+    """A thread's ends, by process id, since a forked child needs its own.
 
-    def __init__(self, depot: Depot | None) -> None:
+    A call that waits occupies its end. So threads share a putter only if the queue is never full.
+    """
+
+    def __init__(self, depot: Depot | None, putters: dict[int, _native.Putter] | None) -> None:
         self.packer = ItemPacker(depot)
+        self.putters = {} if putters is None else putters
         self.getters: dict[int, _native.Getter] = {}
 
 
@@ -52,15 +56,14 @@ class Queue:
 
     def __setstate__(self, state: tuple[str, int, Depot | None]) -> None:
         self._name, self._maxsize, self._depot = state
-        # By process id, since a forked child needs its own. Threads share one, to keep their order.
-        self._putters: dict[int, _native.Putter] = {}
-        self._thread = _ThreadState(self._depot)
+        self._drop_ends()
         self._closed_in: int | None = None
 
     def put(self, obj: Any, block: bool = True, timeout: float | None = None) -> None:
         """Adds an item. Raises `queue.Full` if there is no room for it in time."""
         self._check_open()
-        putter, packer = self._putters.get(_pid) or self._open_putter(), self._thread.packer
+        thread = self._thread
+        putter, packer = thread.putters.get(_pid) or self._open_putter(), thread.packer
         try:
             putter.put(obj, _seconds(block, timeout), packer)
         except Exception as error:
@@ -80,6 +83,10 @@ class Queue:
             return getter.get(_seconds(block, timeout), _UNPACKER)
         except TimeoutError:
             raise Empty from None
+        except Exception:
+            # A getter that could not map an item, for lack of descriptors or memory, stays failed.
+            getters.pop(_pid, None)
+            raise
 
     def put_nowait(self, obj: Any) -> None:
         self.put(obj, False)
@@ -88,7 +95,7 @@ class Queue:
         return self.get(False)
 
     def qsize(self) -> int:
-        return (self._putters.get(_pid) or self._open_putter()).size()
+        return (self._thread.putters.get(_pid) or self._open_putter()).size()
 
     def empty(self) -> bool:
         return not self.qsize()
@@ -99,7 +106,7 @@ class Queue:
     def close(self) -> None:
         """Ends this process's use of the queue. The items stay, and other processes go on."""
         self._closed_in = _pid
-        self._putters, self._thread = {}, _ThreadState(self._depot)
+        self._drop_ends()
 
     def join_thread(self) -> None:
         """Does nothing: an item is in the queue when `put` returns."""
@@ -111,8 +118,11 @@ class Queue:
         if self._closed_in == _pid:
             raise ValueError(f"Queue {self!r} is closed")
 
+    def _drop_ends(self) -> None:
+        self._thread = _ThreadState(self._depot, None if self._maxsize else {})
+
     def _open_putter(self) -> _native.Putter:
-        return self._putters.setdefault(_pid, _native.Putter(self._name))
+        return self._thread.putters.setdefault(_pid, _native.Putter(self._name))
 
 
 def _seconds(block: bool, timeout: float | None) -> float | None:

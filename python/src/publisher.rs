@@ -32,10 +32,14 @@ impl Sends for pinlane::Replier {
 }
 
 /// `None` leaves the library's default.
-fn options(in_flight: Option<usize>, memory_limit: Option<usize>) -> PublisherOptions {
-    let options = PublisherOptions::new().interrupt_on_signal(true);
+fn options(
+    in_flight: Option<usize>,
+    memory_limit: Option<usize>,
+    backing: &str,
+) -> Result<PublisherOptions> {
+    let options = (PublisherOptions::new().interrupt_on_signal(true)).backing(backing.parse()?);
     let options = (in_flight.into_iter()).fold(options, PublisherOptions::in_flight);
-    (memory_limit.into_iter()).fold(options, PublisherOptions::memory_limit)
+    Ok((memory_limit.into_iter()).fold(options, PublisherOptions::memory_limit))
 }
 
 /// The received tensor that an array views in whole, marked with the array's type.
@@ -86,7 +90,7 @@ impl Publisher {
         backing: &str,
         keep_latest: bool,
     ) -> Result<Self> {
-        let options = options(in_flight, memory_limit).backing(backing.parse()?);
+        let options = options(in_flight, memory_limit, backing)?;
         let publisher = py.detach(|| options.keep_latest(keep_latest).bind(name))?;
         Ok(Self(Guarded::new("Publisher", publisher)))
     }
@@ -179,8 +183,10 @@ impl Replier {
         name: &str,
         in_flight: Option<usize>,
         memory_limit: Option<usize>,
+        backing: &str,
     ) -> Result<Self> {
-        let replier = py.detach(|| options(in_flight, memory_limit).bind_replier(name))?;
+        let options = options(in_flight, memory_limit, backing)?;
+        let replier = py.detach(|| options.bind_replier(name))?;
         Ok(Self(Guarded::new("Replier", replier)))
     }
 

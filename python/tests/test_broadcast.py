@@ -116,7 +116,7 @@ def test_other_arrays_are_read_only_views(name):
         pinlane.Publisher(name) as publisher,
         pinlane.Subscriber(name) as plain,
         pinlane.Subscriber(name, arrays="pinlane") as raw,
-        pinlane.Subscriber(name, readonly=True) as promised,
+        pinlane.Subscriber(name, read_only=True) as promised,
     ):
         publisher.send((frame(0), torch.ones(9)))
         array, tensor = plain.recv()
@@ -125,12 +125,12 @@ def test_other_arrays_are_read_only_views(name):
         assert (in_arena(array), in_arena(tensor)) == (True, False)
         assert in_arena(promised.recv()[1])
         block = raw.recv()[0]
-        assert memoryview(block).readonly
+        assert memoryview(block).readonly and block.is_read_only
         torch.from_dlpack(block).zero_()
         assert_same(array, frame(0))
         view = np.from_dlpack(block, copy=False)
         assert in_arena(view) and not view.flags.writeable
-    with pytest.raises(ValueError, match="readonly=True"):
+    with pytest.raises(ValueError, match="read_only=True"):
         pinlane.Subscriber(name, pin_memory=True)
 
 
@@ -150,7 +150,7 @@ def test_forwarding_copies_only_what_was_not_received_whole(name):
         pinlane.Receiver(name) as receiver,
         pinlane.Sender(name) as sender,
         pinlane.Publisher(f"{name}-out") as publisher,
-        pinlane.Subscriber(f"{name}-out", readonly=True) as subscriber,
+        pinlane.Subscriber(f"{name}-out", read_only=True) as subscriber,
     ):
         sender.send([frame(0), torch.arange(50_000), frame(2), np.eye(200)])
         array, tensor, other, square = receiver.recv()

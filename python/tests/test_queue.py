@@ -12,6 +12,7 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import psutil
@@ -154,6 +155,35 @@ def test_many_putters_and_getters_move_each_item_once_and_in_order():
         assert numbers == sorted(numbers)
 
 
+def test_a_thread_that_waits_for_room_does_not_share_its_putter():
+    """Sharing it made `qsize` and `put_nowait` wait for that thread."""
+    items, putters = pinlane.Queue(1), []
+
+    def put():
+        putters.append(items._open_putter())
+        items.put("second")
+
+    items.put("first")
+    thread = threading.Thread(target=put, daemon=True)
+    thread.start()
+    eventually(lambda: putters)
+    assert putters[0] is not items._open_putter() and items.full()
+    with pytest.raises(queue.Full):
+        items.put_nowait("refused")
+    assert [items.get(timeout=PATIENCE) for _ in range(2)] == ["first", "second"]
+    thread.join()
+
+
+@pytest.mark.parametrize("maxsize", [0, 50])
+def test_puts_that_follow_each_other_keep_their_order_across_threads(maxsize):
+    items = pinlane.Queue(maxsize)
+    with ThreadPoolExecutor(1) as other:
+        for number in range(0, 40, 2):
+            items.put(number)
+            other.submit(items.put, number + 1).result()
+    assert drain(items) == list(range(40))
+
+
 @pytest.mark.parametrize("strategy", ["file_descriptor", "file_system"])
 def test_a_shared_tensor_stays_shared(strategy):
     def run():
@@ -185,6 +215,24 @@ def test_a_shared_tensor_outlives_its_putter_and_a_refused_one_is_let_go():
     first += 1
     assert second.tolist() == [1, 2, 3, 4]
     eventually(lambda: psutil.Process().num_fds() < before + 40)
+
+
+def test_a_getter_that_is_out_of_descriptors_loses_no_item_and_recovers():
+    resource = pytest.importorskip("resource")
+    items = pinlane.Queue()
+
+    def get():
+        with pytest.raises(queue.Empty):
+            items.get_nowait()
+        items.put(np.arange(100_000))
+        limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        with pytest.raises((OSError, pinlane.Error), match="descriptors"):
+            items.get(timeout=PATIENCE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        return items.get(timeout=PATIENCE).sum()
+
+    assert in_fork(get) == np.arange(100_000).sum()
 
 
 def payload(number):

@@ -117,6 +117,28 @@ def test_set_epoch_reaches_the_sampler_and_one_that_differs_is_refused(name):
         succeed(other, server)
 
 
+class Counting:
+    """It moves on to the next epoch by itself, as Accelerate's loaders do."""
+
+    epoch = 0
+
+    def set_epoch(self, epoch):
+        self.epoch = epoch
+
+    def __iter__(self):
+        self.epoch += 1
+        return iter([self.epoch - 1])
+
+
+def test_one_set_epoch_reaches_the_loader_once(name):
+    with Children() as children:
+        server = start_server(children, name, 1, Counting)
+        with join(name) as loader:
+            loader.set_epoch(7)
+            assert [list(loader) for _ in range(3)] == [[7], [8], [9]]
+        succeed(server)
+
+
 @pytest.mark.parametrize("batches_read", [0, 3])
 def test_a_killed_consumer_stops_nobody(name, batches_read):
     def die():

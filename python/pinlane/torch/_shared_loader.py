@@ -210,6 +210,9 @@ class _Epoch:
         if self._epoch not in (None, epoch):
             self.leave(reason := f"set_epoch({self._epoch}) differs from the others' {epoch}")
             raise ValueError(f"all consumers read the same epoch, but {reason}")
+        if loader._epoch == self._epoch:
+            # The served loader hears each call once, since it may count later epochs by itself.
+            loader._epoch = None
         loader._counts["epochs"] += 1
         del arrivals[0]
         self._has_begun = True
