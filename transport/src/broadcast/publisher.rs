@@ -188,7 +188,7 @@ impl Publisher {
 
     /// Finishes a reserved tensor, so that it can be forwarded beside received ones, or many times.
     pub fn freeze(&mut self, tensor: TensorMut, wait: impl Into<Wait>) -> Result<Tensor> {
-        self.owner.pool.freeze_one(tensor, wait.into())
+        self.owner.pool.freeze(tensor, wait.into())
     }
 
     /// A handle that ends this publisher's waits.

@@ -121,7 +121,7 @@ impl Replier {
 
     /// As [`Publisher::freeze`](crate::Publisher::freeze).
     pub fn freeze(&mut self, tensor: TensorMut, wait: impl Into<Wait>) -> Result<Tensor> {
-        self.0.pool.freeze_one(tensor, wait.into())
+        self.0.pool.freeze(tensor, wait.into())
     }
 
     /// A handle that ends this replier's waits.

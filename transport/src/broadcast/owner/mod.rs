@@ -13,12 +13,15 @@ use super::lane::{Role, reason};
 use crate::arena::{Tensor, TensorMut};
 use crate::batch::{Layout, Value};
 use crate::channel::{BatchMut, Outlet, Sender, Wait};
-use crate::error::{ErrorKind, Result, bail};
+use crate::error::{Result, bail};
 use crate::os::{self, Bell, BellSet, Exposed, Woken};
 use crate::wait::{Sleeper, Waiter, keep_trying};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
+
+/// Releases are collected after this many bytes or 16 batches, since each look is a cache miss.
+const COLLECT_EVERY: usize = 64 << 10;
 
 /// Who gets a batch.
 #[derive(Clone, Copy)]
@@ -49,6 +52,8 @@ pub struct Owner {
     is_polled: AtomicBool,
     in_flight: usize,
     keeps_latest: bool,
+    /// What has been offered since releases were last collected.
+    uncollected: usize,
     /// Who gets the [`BatchMut`] that is being written.
     audience: Audience,
 }
@@ -71,6 +76,7 @@ impl Owner {
             is_polled: false.into(),
             in_flight: options.in_flight,
             keeps_latest: options.keeps_latest && admits(Role::Latest),
+            uncollected: 0,
             audience: Audience::All,
         })
     }
@@ -88,7 +94,7 @@ impl Owner {
         let attempt = |owner: &mut Self| {
             let mut readers = owner.service.readers()?;
             let is_ready = is_ready(&mut readers)?;
-            if is_ready {
+            if is_ready && owner.uncollected >= COLLECT_EVERY {
                 readers.collect_releases();
             }
             Ok(is_ready.then_some(()))
@@ -134,51 +140,43 @@ impl Owner {
     }
 
     pub fn reserve(&mut self, layout: Layout, wait: Wait) -> Result<TensorMut> {
-        self.service.readers()?.collect_releases();
+        if self.uncollected >= COLLECT_EVERY {
+            self.service.readers()?.collect_releases();
+        }
         self.pool.sender.reserve(layout, wait)
     }
 
     pub fn send(&mut self, to: Audience, value: &mut Value<TensorMut>, wait: Wait) -> Result<()> {
         self.wait_for_room(to, wait)?;
-        let frozen = self.pool.freeze(value, wait)?;
-        // The caller no longer has the value, so an interrupt is kept for the next wait.
-        let mut was_interrupted = false;
-        loop {
-            match self.offer(to, &frozen, true, Wait::Forever) {
-                Err(error) if error.kind() == ErrorKind::Interrupted => was_interrupted = true,
-                outcome => {
-                    if was_interrupted {
-                        self.pool.sender.interrupter().interrupt();
-                    }
-                    return outcome;
-                }
-            }
-        }
+        let batch = self.pool.pack(value, &mut self.packer, wait)?;
+        self.offer(to, Arc::new(batch), true)
     }
 
     pub fn forward(&mut self, to: Audience, value: &Value<Tensor>, wait: Wait) -> Result<()> {
         self.wait_for_room(to, wait)?;
-        self.offer(to, value, false, wait)
+        let pool = &mut self.pool;
+        let batch = (self.packer).pack(value, &mut |it| it.copy_into(pool, wait))?;
+        self.offer(to, Arc::new(batch), false)
     }
 
-    /// `is_unseen` says that the caller keeps no view of the value.
-    fn offer(
-        &mut self,
-        audience: Audience,
-        value: &Value<Tensor>,
-        is_unseen: bool,
-        wait: Wait,
-    ) -> Result<()> {
-        let pool = &mut self.pool;
-        let batch = Arc::new((self.packer).pack(value, &mut |it| it.copy_into(pool, wait))?);
-        let mut readers = self.service.readers()?;
-        // A reader may come or go at any time, so the count and the offers must use one list.
-        let included = readers.present().filter(|reader| audience.includes(reader));
-        let included = smallvec::SmallVec::<[&mut Reader; 8]>::from_iter(included);
-        let is_writable = is_unseen && !self.keeps_latest && included.len() == 1;
-        for reader in included {
-            reader.offer(batch.clone(), is_writable);
+    /// `is_unseen` says that the caller has no view of the batch.
+    fn offer(&mut self, audience: Audience, batch: Arc<Packed>, is_unseen: bool) -> Result<()> {
+        if self.uncollected >= COLLECT_EVERY {
+            self.uncollected = 0;
         }
+        self.uncollected += batch.byte_len + COLLECT_EVERY / 16;
+        let mut readers = self.service.readers()?;
+        // A reader may come or go at any time, so the count and the offers come from one pass.
+        let mut included = readers.present().filter(|reader| audience.includes(reader));
+        if let Some(first) = included.next() {
+            let mut is_alone = true;
+            for reader in &mut included {
+                is_alone = false;
+                reader.offer(batch.clone(), false);
+            }
+            first.offer(batch.clone(), is_alone && is_unseen && !self.keeps_latest);
+        }
+        drop(included);
         readers.newest = self.keeps_latest.then_some(batch);
         self.service.note_offers(&mut readers);
         Ok(())

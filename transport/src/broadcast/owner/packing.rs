@@ -6,12 +6,16 @@ use crate::batch::{Layout, Value};
 use crate::broadcast::lane::Trailer;
 use crate::channel::lane::protocol::MAX_FRAME;
 use crate::channel::{Receiver, ReceiverOptions, Sender, SenderOptions, Stats, Wait, unique_name};
+use crate::delivery::Arrival;
 use crate::device::Route;
-use crate::error::{Result, error};
+use crate::error::{ErrorKind, Result, error};
 use crate::lock;
 use crate::os::Segment;
 use smallvec::SmallVec;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, PoisonError, Weak};
+
+/// The longest manifest that fits a frame.
+const MAX_BODY: usize = MAX_FRAME - size_of::<Trailer>();
 
 /// A block, and what a reader needs to map it.
 pub struct SharedBlock {
@@ -25,7 +29,9 @@ pub struct Packed {
     /// Counts the owner's batches from 1.
     pub number: u64,
     /// A frame without its trailer.
-    pub body: Vec<u8>,
+    pub body: SmallVec<[u8; 128]>,
+    /// The size of its blocks.
+    pub byte_len: usize,
     pub is_spill: bool,
     pub blocks: SmallVec<[Arc<SharedBlock>; 2]>,
 }
@@ -46,14 +52,48 @@ impl OwnPool {
         Ok(Self { sender, receiver })
     }
 
-    /// Turns filled tensors into ones that readers can share. After an error `value` is still there.
-    pub fn freeze(&mut self, value: &mut Value<TensorMut>, wait: Wait) -> Result<Value<Tensor>> {
-        self.sender.send_within(value, wait)?;
-        Ok(lock(&self.receiver).recv()?.into_value())
+    fn receiver(&mut self) -> &mut Receiver {
+        (self.receiver.get_mut()).unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn freeze_one(&mut self, tensor: TensorMut, wait: Wait) -> Result<Tensor> {
-        match self.freeze(&mut tensor.into(), wait)? {
+    /// Packs filled tensors, and leaves [`Value::None`] in their place. After a timeout or an
+    /// interrupt `value` is still there.
+    pub fn pack(
+        &mut self,
+        value: &mut Value<TensorMut>,
+        packer: &mut Packer,
+        wait: Wait,
+    ) -> Result<Packed> {
+        let mut byte_len = 0;
+        value.for_each_tensor(|tensor| byte_len += tensor.layout().byte_len());
+        self.sender.send_within(value, wait)?;
+        match self.receiver().relay(byte_len, |it| packer.relay(it)) {
+            Some(packed) => Ok(packed),
+            None => self.pack_received(packer),
+        }
+    }
+
+    #[cold]
+    fn pack_received(&mut self, packer: &mut Packer) -> Result<Packed> {
+        let value = self.receiver().recv()?.into_value();
+        // The caller no longer has the value, so an interrupt is kept for the next wait.
+        let mut was_interrupted = false;
+        let outcome = loop {
+            match packer.pack(&value, &mut |it| it.copy_into(self, Wait::Forever)) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => was_interrupted = true,
+                outcome => break outcome,
+            }
+        };
+        if was_interrupted {
+            self.sender.interrupter().interrupt();
+        }
+        outcome
+    }
+
+    /// Turns a filled tensor into one that readers can share.
+    pub fn freeze(&mut self, tensor: TensorMut, wait: Wait) -> Result<Tensor> {
+        self.sender.send_within(&mut tensor.into(), wait)?;
+        match self.receiver().recv()?.into_value() {
             Value::Tensor(tensor) => Ok(tensor),
             other => Err(error!(Protocol, "a tensor became a {}", other.kind_name())),
         }
@@ -71,6 +111,8 @@ pub struct Packer {
     /// The weak references keep each address from being used again.
     slots: Vec<(Weak<Segment>, u32)>,
     last_slot: u32,
+    /// Where a relayed manifest is put together.
+    scratch: (Vec<u8>, Header),
 }
 
 impl Packer {
@@ -106,7 +148,7 @@ impl Packer {
             Ok(Place::Block { index, offset: 0 })
         })?;
         manifest::finish(&header, &mut body)?;
-        let is_spill = body.len() + size_of::<Trailer>() > MAX_FRAME;
+        let is_spill = body.len() > MAX_BODY;
         if is_spill {
             let (block, range) = self.locate_copy(&pool(&body)?)?;
             let len = body.len() as u64;
@@ -116,8 +158,47 @@ impl Packer {
         self.batches += 1;
         Ok(Packed {
             number: self.batches,
-            body,
+            body: body.into(),
+            byte_len: byte_len(&header),
             is_spill,
+            blocks,
+        })
+    }
+
+    /// Packs a batch by copying its encoded tree. None if it needs the work of [`pack`](Self::pack).
+    fn relay(&mut self, arrival: &mut Arrival) -> Option<Packed> {
+        if !arrival.header.devices.is_empty() || arrival.manifest.len() > MAX_BODY {
+            return None;
+        }
+        let mut arenas = SmallVec::<[(Arc<Segment>, u32); 2]>::new();
+        self.scratch.1.blocks.clear();
+        for (block, named) in arrival.blocks.iter().zip(&arrival.header.blocks) {
+            let segment = block.owner().segment()?;
+            let slot = self.slot_of(&segment);
+            self.scratch.1.blocks.push(BlockRef { slot, ..*named });
+            arenas.push((segment, slot));
+        }
+        let (body, header) = &mut self.scratch;
+        body.clear();
+        body.extend_from_slice(&arrival.manifest[..arrival.tree_len]);
+        if manifest::finish(header, body).is_err() || body.len() > MAX_BODY {
+            return None;
+        }
+        let mut blocks = SmallVec::new();
+        for (block, (segment, slot)) in arrival.blocks.drain(..).zip(arenas) {
+            let hold = Hold::internal(block);
+            blocks.push(Arc::new(SharedBlock {
+                hold,
+                segment,
+                slot,
+            }));
+        }
+        self.batches += 1;
+        Some(Packed {
+            number: self.batches,
+            body: SmallVec::from_slice(body),
+            byte_len: byte_len(header),
+            is_spill: false,
             blocks,
         })
     }
@@ -159,6 +240,10 @@ impl Packer {
     }
 }
 
+fn byte_len(header: &Header) -> usize {
+    header.blocks.iter().map(|block| block.len as usize).sum()
+}
+
 /// Something that packing has to copy into shared memory.
 pub trait Fill {
     fn copy_into(&self, pool: &mut OwnPool, wait: Wait) -> Result<Tensor>;
@@ -167,7 +252,7 @@ pub trait Fill {
 impl Fill for Tensor {
     fn copy_into(&self, pool: &mut OwnPool, wait: Wait) -> Result<Tensor> {
         let copy = pool.sender.copy_of(self, wait)?;
-        pool.freeze_one(copy, wait)
+        pool.freeze(copy, wait)
     }
 }
 
@@ -175,6 +260,6 @@ impl Fill for Vec<u8> {
     fn copy_into(&self, pool: &mut OwnPool, wait: Wait) -> Result<Tensor> {
         let mut copy = pool.sender.reserve(Layout::of::<u8>([self.len()])?, wait)?;
         copy.write_at(0, self)?;
-        pool.freeze_one(copy, wait)
+        pool.freeze(copy, wait)
     }
 }

@@ -3,6 +3,7 @@
 mod devices;
 mod inbound;
 mod polling;
+mod relay;
 
 use super::lane::protocol::{Terms, tag};
 use super::lane::reason;
