@@ -43,7 +43,7 @@ static void numbers_outside_an_enum_are_refused(void) {
             "not a pinlane_dtype");
     INVALID(pinlane_dtype_describe(dtypes[i], &text, NULL), "not a pinlane_dtype");
   }
-  INVALID(pinlane_route_name(5, &text), "5 is not a pinlane_route");
+  INVALID(pinlane_route_name(99, &text), "99 is not a pinlane_route");
   options.route = -3;
   INVALID(pinlane_receiver_bind(name, &options, &receiver), "-3 is not a pinlane_route");
   options.route = 0, options.backing = 3;
