@@ -1,6 +1,6 @@
 //! Joins the arrays of all files into fields, and refuses what could be meant in two ways.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -9,8 +9,8 @@ use pinlane::Result;
 
 use super::array::Array;
 use super::field::FileField;
-use super::inputs::{Input, Naming};
-use super::naming::{common_name, pattern};
+use super::inputs::{Input, Naming, stem};
+use super::naming::{common_name, pattern, runs};
 use crate::error::{ensure, fault};
 
 pub(super) struct OpenFile {
@@ -24,6 +24,7 @@ pub(super) struct OpenFile {
 pub(super) fn join(mut files: Vec<OpenFile>) -> Result<Vec<FileField>> {
     check_no_repeats(&files)?;
     check_not_ambiguous(&files)?;
+    check_shards_pair_up(&files)?;
     let mut places = HashMap::new();
     for array in files.iter().flat_map(|file| &file.arrays) {
         let next = places.len();
@@ -94,6 +95,48 @@ fn check_no_repeats(files: &[OpenFile]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// In a folder of `x-0 x-1 y-0 y-2` the totals agree, and `x-1` would get the labels of `y-2`.
+fn check_shards_pair_up(files: &[OpenFile]) -> Result<()> {
+    let mut shards = BTreeMap::<_, Vec<&Path>>::new();
+    for OpenFile { input, .. } in files.iter().filter(|file| file.is_nameless) {
+        if let Naming::Shard(name) = &input.naming {
+            let field = shards.entry((input.path.parent(), name)).or_default();
+            field.push(&input.path);
+        }
+    }
+    let fields: Vec<_> = shards.iter().filter(|it| it.1.len() > 1).collect();
+    for pair in fields.windows(2) {
+        let [((folder, _), ours), ((other_folder, _), theirs)] = [pair[0], pair[1]];
+        if folder != other_folder || ours.len() != theirs.len() {
+            continue;
+        }
+        let (our_numbers, their_numbers) = (shard_numbers(ours), shard_numbers(theirs));
+        if let Some(at) = (0..ours.len()).find(|&at| our_numbers[at] != their_numbers[at]) {
+            return Err(fault!(
+                InvalidData,
+                "{} would be paired with {}, so a shard seems to be missing. If the two belong \
+                 together, give each field as NAME=PATTERN",
+                ours[at].display(),
+                theirs[at].display()
+            ));
+        }
+    }
+    Ok(())
+}
+
+/// The numbers that tell files of one [`pattern`] apart, without their leading zeros.
+fn shard_numbers(paths: &[&Path]) -> Vec<Vec<String>> {
+    let stems: Vec<_> = paths.iter().map(|path| stem(path)).collect();
+    let all: Vec<_> = stems.iter().map(|stem| runs(stem)).collect();
+    let varies = |&at: &usize| all.iter().any(|runs| runs.get(at) != all[0].get(at));
+    let places: Vec<_> = (0..all[0].len()).filter(varies).collect();
+    let numbers = |runs: &Vec<&str>| {
+        let runs = places.iter().filter_map(|&at| runs.get(at));
+        runs.map(|run| run.trim_start_matches('0').into()).collect()
+    };
+    all.iter().map(numbers).collect()
 }
 
 /// `part-0.npy part-1.npy` may be two shards of one field, and `view1.npy view2.npy` two fields.

@@ -126,6 +126,19 @@ fn shards_join_in_natural_order_however_they_are_given() {
 }
 
 #[test]
+fn a_folders_fields_must_have_shards_of_the_same_numbers() {
+    let directory = tempfile::tempdir().unwrap();
+    let at = |name: &str| directory.path().join(format!("{name}.npy"));
+    for name in ["x224-00", "x224-01", "y-0", "y-2"] {
+        fs::copy(fixture("good/f4.npy"), at(name)).unwrap();
+    }
+    let words = ["x224-01.npy would be paired with", "y-2.npy"];
+    assert_error(open(directory.path()), InvalidData, &words);
+    fs::rename(at("y-2"), at("y-1")).unwrap();
+    assert_eq!(open(directory.path()).unwrap().len(), 22);
+}
+
+#[test]
 fn files_that_differ_only_in_a_number_need_one_of_two_spellings() {
     let directory = tempfile::tempdir().unwrap();
     let paths = ["part-0.npy", "part-1.npy"].map(|name| directory.path().join(name));
