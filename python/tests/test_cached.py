@@ -223,6 +223,16 @@ def test_a_dataset_that_seeds_itself_is_accepted_and_few_samples_are_made_twice(
     assert 1 <= dataset.calls - (200 + 16 + 3) <= 2
 
 
+def test_a_dataset_whose_batches_are_not_its_samples_is_refused():
+    class Doubling(Made):
+        def __getitems__(self, indices):
+            return [2 * self[index] for index in indices]
+
+    assert Cached(data.Subset(Made(int), [5]))[0] == 5
+    with pytest.raises(ValueError, match="__getitems__ gives another sample 5 than"):
+        Cached(Doubling(int))[5]
+
+
 def seeded_by_the_worker(index):
     return np.random.default_rng([torch.initial_seed(), index]).random()
 

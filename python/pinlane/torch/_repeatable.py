@@ -66,6 +66,7 @@ class SampleMaker:
         self._all = {f"{name}'s global generator": it for name, it in _random.GLOBALS.items()}
         self._all |= module_generators(dataset) | self._own
         self._reseeded: set[str] = set()
+        self._unchecked_batches = getattr(dataset, "__getitems__", None)
 
     def _make_watched(self, index: int, read_states: _ReadStates) -> tuple[Any, set[str]]:
         """The sample, and the generators whose states changed meanwhile."""
@@ -92,7 +93,20 @@ class SampleMaker:
         if digest_of_sample(index, sample) != first:
             raise ValueError(f"sample {index} differs each time that it is made. {_ADVICE}")
         self._reseeded |= moved
+        self._check_batches(index, first)
         return sample
+
+    def _check_batches(self, index: int, its_digest: int) -> None:
+        """A loader would have called `__getitems__`, which may do more than `__getitem__`."""
+        if self._unchecked_batches is None:
+            return
+        batch = self._unchecked_batches([index])
+        if type(batch) is list and [digest_of_sample(index, it) for it in batch] != [its_digest]:
+            raise ValueError(
+                f"__getitems__ gives another sample {index} than __getitem__, and Cached calls "
+                "only __getitem__. Move what differs into `transform`, or into collate_fn"
+            )
+        self._unchecked_batches = None
 
 
 def recheck(dataset: Any, index: int, kept: Any, as_kept: Callable[[Any], Any]) -> None:
