@@ -26,8 +26,8 @@ def _size(text: str) -> int:
 
 
 def _device(text: str) -> str:
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", text):
-        raise argparse.ArgumentTypeError("expected cpu, cuda or cuda:N")
+    if not re.fullmatch(r"cpu|(cuda|xpu|mps)(:\d+)?", text):
+        raise argparse.ArgumentTypeError("expected cpu, or cuda, xpu or mps with an optional :N")
     return text
 
 
