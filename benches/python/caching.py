@@ -174,7 +174,7 @@ def _fill(dataset: Any) -> turns.Figures:
     return {"batches": sum(1 for _ in STOCK(dataset, Jpeg.batch_size, num_workers=WORKERS))}
 
 
-def compare(rounds: int, seconds: float) -> None:
+def compare(rounds: int, seconds: float) -> turns.Rates:
     photos = Jpeg("torch", _SAMPLES)
     plain, augmented = _warm_rates(photos, rounds, seconds)
     first = turns.interleave(
@@ -225,3 +225,7 @@ def compare(rounds: int, seconds: float) -> None:
         [it, f"at most {aim}x", f"{short(got)}x", verdict(got <= aim)] for it, aim, got in at_most
     ]
     table(f"Targets of {_CACHED}", ["work", "target", "reached", ""], rows)
+    return {
+        row: (it[_CACHED]["rate"], it[_TORCH]["rate"])
+        for row, it in (("cache", plain), ("cache+crop", augmented))
+    }

@@ -75,7 +75,7 @@ def _train(cls: Any, workers: int, make_dataset: Callable[[], Any]) -> turns.Fig
     }
 
 
-def compare(rounds: int) -> None:
+def compare(rounds: int) -> turns.Rates:
     transform = v2.Compose(
         [
             v2.RandomResizedCrop(_SIDE),
@@ -116,3 +116,7 @@ def compare(rounds: int) -> None:
     for name in (PINLANE, _CACHED):
         gain = median(results[name]["rate"]) / median(results[TORCH]["rate"])
         print(f"{name} trains {short(gain)}x as fast as torch's loader, to the very same loss.")
+    return {
+        row: (results[name]["rate"], results[TORCH]["rate"])
+        for row, name in (("training", PINLANE), ("training+cache", _CACHED))
+    }

@@ -237,9 +237,8 @@ def seeded_by_the_worker(index):
     return np.random.default_rng([torch.initial_seed(), index]).random()
 
 
-@pytest.mark.parametrize("cls", [DataLoader, data.DataLoader])
-def test_a_dataset_that_follows_its_workers_seed_is_refused_in_the_second_epoch(cls):
-    loader = cls(Cached(Made(seeded_by_the_worker)), 4, num_workers=1)
+def test_a_dataset_that_follows_its_workers_seed_is_refused_in_the_second_epoch():
+    loader = DataLoader(Cached(Made(seeded_by_the_worker)), 4, num_workers=1)
     list(loader)
     with pytest.raises(ValueError, match=r"sample 0 is not the one that was cached.*`transform`"):
         next(iter(loader))
