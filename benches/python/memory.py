@@ -82,15 +82,19 @@ def _peaks(work: Callable[[], None]) -> tuple[int, int]:
     return shared, shared + private
 
 
-def _train(cls: Any, mib_of: Callable[[int], float], batches: int, loaders: int) -> None:
+def _run_epoch(loader: Any) -> None:
     """The consumer is the slow side, as in training, so that both loaders' queues are full."""
+    for batch in loader:
+        if batch[-1, -1] != 1:
+            raise AssertionError("a batch differs")
+        time.sleep(0.05)
+
+
+def _train(cls: Any, mib_of: Callable[[int], float], batches: int, loaders: int) -> None:
     dataset = _Sized(mib_of, batches)
     kept = [cls(dataset, SAMPLES, num_workers=2) for _ in range(loaders)]
     for loader in kept:
-        for batch in loader:
-            if batch[-1, -1] != 1:
-                raise AssertionError("a batch differs")
-            time.sleep(0.05)
+        _run_epoch(loader)
 
 
 def _compare(rounds: int, *job: Any) -> tuple[list[str], float]:
@@ -107,6 +111,24 @@ def _compare(rounds: int, *job: Any) -> tuple[list[str], float]:
     return cells, ours / theirs
 
 
+def _idle_row(sizes: list[int]) -> list[str]:
+    """What stays a second after each of these loaders has had an epoch, and the largest pool."""
+    before = _shared_bytes()
+    options = {"num_workers": 2, "multiprocessing_context": "fork"}
+
+    def make(mib: int) -> Any:
+        return LOADERS["pinlane"](_Sized(lambda number: mib, 8), SAMPLES, **options)
+
+    loaders = [make(mib) for mib in sizes]
+    for loader in loaders:
+        _run_epoch(loader)
+    time.sleep(1)
+    idle = _shared_bytes() - before
+    largest = max(loader.stats()["peak_arena_bytes"] for loader in loaders)
+    name = f"{len(sizes)}, with batches of {min(sizes)} to {max(sizes)} MiB"
+    return [name, short(idle / MIB), short(largest / MIB), verdict(idle <= largest)]
+
+
 def compare(rounds: int) -> None:
     jobs = {name: (mib_of, BATCHES, 1) for name, mib_of in SIZES.items()}
     jobs["21 loaders in turn, 4 MiB"] = (lambda number: 4, 6, 21)
@@ -114,6 +136,8 @@ def compare(rounds: int) -> None:
     rows = ([name, *cells, verdict(ratio <= 1.3)] for name, cells, ratio in results)
     columns = ["batches", "shared", "in all", "ratio", "at most 1.3x"]
     table("Peak MiB of the whole process tree: pinlane / torch", columns, rows)
+    columns = ["loaders", "together", "largest pool", "at most that"]
+    table("Shared MiB of idle loaders", columns, [_idle_row([4, 16, 8] * 7)])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,7 @@
 """How much shared memory loaders take: under a limit, and when they are idle."""
 
+import time
+
 import pytest
 import torch
 from support import eventually, in_fork, on_linux
@@ -30,6 +32,28 @@ def test_a_limit_with_room_for_three_batches_holds(in_order):
     loader = DataLoader(Varied(), num_workers=4, memory_limit=limit, in_order=in_order)
     for _ in range(2):
         assert sorted(int(image[0, -1]) for _, image, _ in loader) == list(range(60))
+    assert loader.stats()["peak_arena_bytes"] <= limit
+
+
+class SlowAtFirst(torch.utils.data.Dataset):
+    """The fourth worker is ready before the others."""
+
+    def __len__(self):
+        return 6
+
+    def __getitem__(self, index):
+        time.sleep(0.2 if index < 3 else 0)
+        return torch.ones(1024 * KIB, dtype=torch.uint8)
+
+
+@on_linux
+def test_the_limit_holds_although_forked_workers_keep_the_last_epochs_batch():
+    limit = 3 * 1028 * KIB
+    options = {"num_workers": 4, "multiprocessing_context": "fork", "memory_limit": limit}
+    loader = DataLoader(SlowAtFirst(), **options)
+    for _ in range(3):
+        for batch in loader:
+            assert batch[0, -1] == 1
     assert loader.stats()["peak_arena_bytes"] <= limit
 
 

@@ -48,6 +48,7 @@ impl Trend {
         ("private KiB", 1024),
         ("arena KiB", 8192),
         ("descriptors", 8),
+        // Two for each arena: its own, and the page that a forked child stretches over it.
         ("mappings", 16),
     ];
 

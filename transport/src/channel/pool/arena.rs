@@ -152,7 +152,7 @@ impl PooledArena {
             self.discard(&mut ledger, offset, len);
         }
         self.shared
-            .leaving
+            .changes
             .fetch_add(ledger.is_leaving().into(), SeqCst);
     }
 
@@ -170,11 +170,6 @@ impl PooledArena {
 
     fn region(&self) -> HostRegion {
         HostRegion::new(std::ptr::with_exposed_provenance_mut(self.base), self.len)
-    }
-
-    fn unpin(&self, with: &Accelerator, mapping: &Arc<Mapping>) {
-        self.shared.pinned_bytes.fetch_sub(self.len, Relaxed);
-        with.unregister(self.region(), mapping.clone());
     }
 }
 
@@ -206,7 +201,7 @@ impl BlockOwner for PooledArena {
             loan.lane.post(bytemuck::bytes_of(&release), reason::MEMORY);
         } else {
             self.discard(&mut ledger, span.offset, span.len);
-            shared.leaving.fetch_add(ledger.is_leaving().into(), SeqCst);
+            shared.changes.fetch_add(ledger.is_leaving().into(), SeqCst);
         }
         drop(ledger);
         shared.nudge();
@@ -253,23 +248,19 @@ impl BlockOwner for PooledArena {
 impl Drop for PooledArena {
     /// In the order unregister, free the pages, unmap. Every block has had its fence.
     fn drop(&mut self) {
-        let accelerator = self.accelerator();
         let ledger = self.ledger();
-        match &self.memory {
-            PoolMemory::Host(mapping) => {
-                if let Some(accelerator) = accelerator {
-                    self.unpin(accelerator, mapping);
-                }
-                // A block that is still held now is being read by another process.
-                let unused = FreeList::with_held(self.len, &ledger.held_ranges());
-                for (offset, len) in unused.iter().flat_map(FreeList::ranges) {
-                    if !matches!(ledger.state, State::Abandoned) {
-                        // SAFETY: the arena has no writer, and no view of this range is left.
-                        unsafe { mapping.discard(offset..offset + len) };
-                    }
-                }
+        if let PoolMemory::Host(mapping) = &self.memory {
+            if let Some(accelerator) = self.accelerator() {
+                self.shared.pinned_bytes.fetch_sub(self.len, Relaxed);
+                accelerator.unregister(self.region(), mapping.clone());
             }
-            PoolMemory::Device(exported) => exported.keep_while_imported(),
+            // A block that is still held now is being read by another process.
+            let unused = FreeList::with_held(self.len, &ledger.held_ranges())
+                .filter(|_| !matches!(ledger.state, State::Abandoned));
+            for (offset, len) in unused.iter().flat_map(FreeList::ranges) {
+                // SAFETY: the arena has no writer, and no view of this range is left.
+                unsafe { mapping.discard(offset..offset + len) };
+            }
         }
         self.shared
             .resources
@@ -277,7 +268,7 @@ impl Drop for PooledArena {
             .budget
             .remove_arena(ledger.charged);
         self.shared
-            .leaving
+            .changes
             .fetch_sub(ledger.is_leaving().into(), SeqCst);
         self.shared.nudge();
     }

@@ -22,11 +22,8 @@ pub(super) struct ArenaEntry {
 }
 
 pub(super) enum Pages {
-    /// Its first sender reserves them. It opens the arena by `name`, if there is one.
-    Unreserved {
-        name: Option<NameLock>,
-        in_dev_shm: bool,
-    },
+    /// Its first sender reserves them. It opens the arena by this name, if there is one.
+    Unreserved(Option<NameLock>),
     Reserved,
 }
 

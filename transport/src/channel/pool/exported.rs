@@ -1,15 +1,18 @@
 //! Device arenas that senders open, and that may be freed only when none has them open.
 
 use super::Lane;
-use super::imported::{self, Importer};
 use crate::arena::Accelerator;
+use crate::channel::lane::SharedPage;
 use crate::channel::lane::protocol::{NONCE_ROOM, Source};
 use crate::delivery::{IpcPolicy, Resources};
 use crate::device::{DeviceMemory, Gpu};
 use crate::error::{ErrorKind, Result, bail, error};
 use crate::lock;
-use crate::os::names;
+use crate::os::{self, Peer, names};
+use std::mem::ManuallyDrop;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex, Weak};
+use std::time::Duration;
 
 /// The arenas lent inside this process, where a handle cannot be opened.
 static IN_PROCESS: Mutex<Vec<(u64, Weak<DeviceMemory>)>> = Mutex::new(Vec::new());
@@ -98,10 +101,48 @@ impl Exported {
         let handle = bytemuck::cast(handle);
         Ok(Source::Ipc { handle, nonce })
     }
+}
 
-    /// Keeps the memory past this object's end for as long as an importer has it open.
-    pub(super) fn keep_while_imported(&self) {
-        imported::keep(&self.memory, std::mem::take(&mut *lock(&self.importers)));
+impl Drop for Exported {
+    /// Memory that an importer still has open may outlast the channel, so a thread waits to free it.
+    fn drop(&mut self) {
+        let importers = std::mem::take(&mut *lock(&self.importers));
+        let is_open = move || importers.iter().any(Importer::has_it_open);
+        if !is_open() {
+            return;
+        }
+        // With no thread to be had, the memory stays until this process exits.
+        let memory = ManuallyDrop::new(self.memory.clone());
+        _ = os::spawn_quiet("pinlane-imports", move || {
+            // A close wakes nobody.
+            let mut pause = Duration::from_millis(1);
+            while is_open() {
+                std::thread::sleep(pause);
+                pause = Duration::from_millis(500).min(2 * pause);
+            }
+            drop(ManuallyDrop::into_inner(memory));
+        });
+    }
+}
+
+/// A sender that was given an arena's handle.
+struct Importer {
+    arena: u64,
+    page: Arc<SharedPage>,
+    slot: usize,
+    peer: Peer,
+}
+
+impl Importer {
+    fn has_it_open(&self) -> bool {
+        self.page.imports[self.slot].load(SeqCst) == self.arena && !self.peer.is_gone()
+    }
+
+    /// Whether it has closed the arena or never opened it, and cannot open it any more.
+    fn is_done(&self) -> bool {
+        let status = &self.page.status;
+        let has_left = status.sender_done.is_set() || status.handed_back.is_set();
+        self.peer.is_gone() || (has_left && !self.has_it_open())
     }
 }
 

@@ -4,7 +4,7 @@
 use super::Shared;
 use crate::os;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, SendError};
 use std::thread::JoinHandle;
 
@@ -14,7 +14,6 @@ pub(super) struct Helper {
     shared: Arc<Shared>,
     /// Started with the first job.
     thread: Option<(mpsc::Sender<Job>, JoinHandle<()>)>,
-    unfinished: Arc<AtomicUsize>,
 }
 
 impl Helper {
@@ -22,17 +21,16 @@ impl Helper {
         Self {
             shared,
             thread: None,
-            unfinished: Arc::default(),
         }
     }
 
     /// Runs `work` after the earlier jobs, and then wakes the service thread.
     pub(super) fn run(&mut self, work: impl FnOnce() + Send + 'static) {
-        let (shared, unfinished) = (self.shared.clone(), self.unfinished.clone());
-        unfinished.fetch_add(1, SeqCst);
+        let shared = self.shared.clone();
+        shared.changes.fetch_add(1, SeqCst);
         let job: Job = Box::new(move || {
             work();
-            unfinished.fetch_sub(1, SeqCst);
+            shared.changes.fetch_sub(1, SeqCst);
             shared.service_bell.ring();
         });
         if self.thread.is_none() {
@@ -49,10 +47,6 @@ impl Helper {
         if let Err(SendError(job)) = refused {
             job();
         }
-    }
-
-    pub(super) fn is_busy(&self) -> bool {
-        self.unfinished.load(SeqCst) > 0
     }
 
     /// Waits for the jobs that there are.

@@ -19,7 +19,7 @@ static KEPT: Mutex<Option<(Origin, Weak<Shared>, Instant)>> = Mutex::new(None);
 #[derive(Default)]
 pub struct Idleness {
     state: AtomicU8,
-    last_began: Mutex<Option<Instant>>,
+    last_went_idle: Mutex<Option<Instant>>,
 }
 
 impl Idleness {
@@ -43,7 +43,7 @@ impl Shared {
             return self.idleness.state.store(ACTIVE, SeqCst);
         }
         let now = Instant::now();
-        let last_began = lock(&self.idleness.last_began).replace(now);
+        let last_went_idle = lock(&self.idleness.last_went_idle).replace(now);
         let mut state = SURPLUS;
         // Not waited for: a fork may have caught it locked.
         let mut kept = KEPT.try_lock();
@@ -55,7 +55,7 @@ impl Shared {
                 shared.resources.host.budget.used() + shared.resources.device.budget.used()
             };
             let beats = |(rival, since): &(Arc<Self>, Instant)| {
-                size(self) > size(rival) || last_began > Some(*since)
+                size(self) > size(rival) || last_went_idle > Some(*since)
             };
             if rival.as_ref().is_none_or(beats) {
                 (**kept, state) = (Some((Origin::here(), Arc::downgrade(self), now)), WARM);

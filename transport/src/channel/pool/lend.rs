@@ -9,8 +9,8 @@ use crate::arena::BlockOwner;
 use crate::channel::Backing;
 use crate::channel::lane::SLOTS;
 use crate::channel::lane::protocol::{Ask, Class, Lend, Notice, Source, Term};
-use crate::error::{Error, ErrorKind, Result, error};
-use crate::os::{self, NameLock, Segment};
+use crate::error::{Error, ErrorKind, Result, bail, error};
+use crate::os::{self, Segment};
 use crate::step::Step;
 use std::sync::Arc;
 use std::sync::mpsc::{self, TryRecvError};
@@ -37,56 +37,33 @@ impl Pool {
             let create = move || Exported::create(&shared.resources, uuid, len, same_process);
             return self.helper.run(move || drop(done.send(create())));
         }
-        let needs_descriptors = entry.needs_descriptors;
-        let created = self
-            .create_segment(len, needs_descriptors)
-            .and_then(|(segment, name)| {
-                Step::ArenaCreated.reached();
-                let memory = PoolMemory::Host(Arc::new(segment.map_private_in_forks()?));
-                let in_dev_shm = name.is_some();
-                let name = name.filter(|_| !needs_descriptors);
-                Ok(self.add(
-                    memory,
-                    Some(segment),
-                    Pages::Unreserved { name, in_dev_shm },
-                    &ask,
-                ))
-            });
-        match created {
+        let by_name = !entry.needs_descriptors;
+        match self.create_on_host(len, by_name, &ask) {
             Ok(arena) => self.lend(arena, lane, term),
             Err(error) => self.fail(lane, &error.context("the receiver cannot add an arena")),
         }
     }
 
-    fn create_segment(
-        &self,
-        len: usize,
-        needs_descriptors: bool,
-    ) -> Result<(Segment, Option<NameLock>)> {
+    fn create_on_host(&mut self, len: usize, by_name: bool, ask: &Ask) -> Result<usize> {
         let named = || Segment::create_named(len).map(|(segment, name)| (segment, Some(name)));
-        let anonymous = || Ok((Segment::create_anonymous(len)?, None));
-        let is_promised = |it: &&ArenaEntry| {
-            matches!(
-                it.pages,
-                Pages::Unreserved {
-                    in_dev_shm: true,
-                    ..
-                }
-            )
-        };
-        let promised: usize = self
-            .arenas
-            .iter()
-            .filter(is_promised)
-            .map(|it| it.arena.len)
-            .sum();
-        match self.options.backing {
+        let anonymous = || Segment::create_anonymous(len).map(|segment| (segment, None));
+        let unreserved = (self.arenas.iter()).filter(|it| matches!(it.pages, Pages::Unreserved(_)));
+        let promised: usize = unreserved.map(|it| it.arena.len).sum();
+        let (segment, name) = match self.options.backing {
             Backing::Shm => named(),
-            Backing::Auto if !needs_descriptors && os::shm_has_room(promised + len) => {
+            Backing::Auto if by_name && os::shm_has_room(promised + len) => {
                 named().or_else(|_| anonymous())
             }
             _ => anonymous(),
-        }
+        }?;
+        Step::ArenaCreated.reached();
+        let memory = PoolMemory::Host(Arc::new(segment.map_private_in_forks()?));
+        let pages = Pages::Unreserved(name.filter(|_| by_name));
+        Ok(self.add(
+            PooledArena::new(memory, Some(segment), &self.shared),
+            pages,
+            ask,
+        ))
     }
 
     /// Lends the device arenas that the helper has allocated.
@@ -101,7 +78,8 @@ impl Pool {
             let (ask, term) = (pending.ask, *term);
             match arena.try_recv() {
                 Ok(Ok(exported)) => {
-                    let arena = self.add(PoolMemory::Device(exported), None, Pages::Reserved, &ask);
+                    let arena = PooledArena::new(PoolMemory::Device(exported), None, &self.shared);
+                    let arena = self.add(arena, Pages::Reserved, &ask);
                     self.lend(arena, lane, term);
                 }
                 Ok(Err(error)) if error.kind() == ErrorKind::OutOfMemory => {
@@ -115,15 +93,9 @@ impl Pool {
         }
     }
 
-    fn add(
-        &mut self,
-        memory: PoolMemory,
-        segment: Option<Segment>,
-        pages: Pages,
-        ask: &Ask,
-    ) -> usize {
+    fn add(&mut self, arena: Arc<PooledArena>, pages: Pages, ask: &Ask) -> usize {
         self.arenas.push(ArenaEntry {
-            arena: PooledArena::new(memory, segment, &self.shared),
+            arena,
             class: ask.class,
             unit: ask.bytes,
             pages,
@@ -176,7 +148,7 @@ impl Pool {
         if let Some(loan) = entry.arena.ledger().loan_to(lane) {
             loan.offered_at = None;
         }
-        if let Pages::Unreserved { .. } = std::mem::replace(&mut entry.pages, Pages::Reserved) {
+        if let Pages::Unreserved(_) = std::mem::replace(&mut entry.pages, Pages::Reserved) {
             let arena = Arc::downgrade(&entry.arena);
             // So that the consumer takes no page fault, wherever it reads.
             self.helper
@@ -191,8 +163,7 @@ impl Pool {
         };
         let (entry, borrower) = (&self.arenas[index], &mut self.lanes[lane]);
         tracing::debug!(lane = %borrower.lane, %cause, "an arena was rejected");
-        borrower.needs_descriptors |=
-            matches!(entry.pages, Pages::Unreserved { name: Some(_), .. });
+        borrower.needs_descriptors |= matches!(entry.pages, Pages::Unreserved(Some(_)));
         let mut ledger = entry.arena.ledger();
         let is_back = ledger.loan_to(&borrower.lane).is_some() && ledger.recall();
         // The sender makes its device tensors in its own memory from now on.
@@ -269,13 +240,12 @@ impl ArenaEntry {
             Some(slot) if slot.is_mapped => return Ok((slot.number, Source::Mapped)),
             Some(slot) => slot.number,
             None => {
-                let full = || {
-                    error!(
+                let Some(number) = lane.assign_slot(&self.arena) else {
+                    bail!(
                         ResourceLimit,
                         "{lane} has mapped the limit of {SLOTS} arenas"
-                    )
+                    );
                 };
-                let number = lane.assign_slot(&self.arena).ok_or_else(full)?;
                 self.slots.push(Slot {
                     lane: lane.clone(),
                     number,
@@ -286,12 +256,7 @@ impl ArenaEntry {
         };
         let source = match (&self.arena.memory, &self.pages) {
             (PoolMemory::Device(exported), _) => exported.source_for(self.arena.id, lane, slot)?,
-            (
-                _,
-                Pages::Unreserved {
-                    name: Some(name), ..
-                },
-            ) => Source::Name(name.name().to_owned()),
+            (_, Pages::Unreserved(Some(name))) => Source::Name(name.name().to_owned()),
             (_, pages) => {
                 let segment = self.arena.segment();
                 let handles = Vec::from_iter(segment.iter().map(|it| it.handle()));

@@ -9,7 +9,6 @@ mod entry;
 mod exported;
 mod helper;
 mod idle;
-mod imported;
 mod lane;
 mod ledger;
 mod lend;
@@ -27,6 +26,7 @@ pub(super) use shared::Shared;
 use super::ReceiverOptions;
 use super::lane::protocol::{Notice, Request};
 use crate::error::{Result, bail};
+use crate::os::{ForkMark, UserHold};
 use entry::{ArenaEntry, AskState, LaneEntry, LaneState, LastChange, PendingAsk};
 use helper::Helper;
 use policy::Action;
@@ -52,6 +52,9 @@ pub(super) struct Pool {
     history: [History; 2],
     /// The consumer's count of batches, its held bytes, and the lane that it awaits.
     consumer: LastChange<(u64, usize, Awaited)>,
+    /// Forks whose children live, each with the consumer's held bytes at that time.
+    forks: Vec<(ForkMark, [usize; 2])>,
+    since_last_look: UserHold,
     reminded_at: Instant,
 }
 
@@ -65,6 +68,8 @@ impl Pool {
             lanes: Vec::new(),
             history: Default::default(),
             consumer: LastChange::new((0, 0, Awaited::Any)),
+            forks: Vec::new(),
+            since_last_look: UserHold::begin(),
             reminded_at: Instant::now(),
         }
     }
@@ -105,6 +110,7 @@ impl Pool {
     pub(super) fn tend(&mut self) -> Option<Duration> {
         self.take_back_from_finished();
         let has_forks = self.shared.resources.release_queue.review_forks();
+        self.observe_forks();
         self.collect_device_arenas();
         self.free_upload_arenas();
         let free_memory = LazyCell::new(|| lend::free_memory().map_or(usize::MAX, |it| it.0));

@@ -5,15 +5,26 @@ use super::ledger::{Ledger, State};
 use super::policy::snapshot::{self, Account, Arena, ArenaState, Snapshot, Waiting};
 use super::{GRACE, Pool};
 use crate::arena::{BlockOwner, FreeList};
-use crate::os;
+use crate::os::{self, UserHold};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Instant;
 
 impl Pool {
+    /// Notes what the consumer held at each fork, and forgets the forks whose children have gone.
+    pub(super) fn observe_forks(&mut self) {
+        let new = std::mem::replace(&mut self.since_last_look, UserHold::begin()).end();
+        let accounts = [false, true].map(|on_device| self.shared.resources.account(on_device));
+        if accounts.iter().any(|it| it.budget.limit != usize::MAX) {
+            self.forks
+                .extend(new.map(|forks| (forks, accounts.map(|it| it.held_by_consumer()))));
+            self.forks.retain(|(forks, _)| forks.has_living_child());
+        }
+    }
+
     pub(super) fn snapshot(&mut self, now: Instant) -> Snapshot {
         let shared = &self.shared;
         // Before the accounts are read, so that they show whatever had finished by now.
-        let mut is_changing = self.helper.is_busy() || shared.leaving.load(Acquire) > 0;
+        let mut is_changing = shared.changes.load(Acquire) > 0;
         let mut lanes = Vec::with_capacity(self.lanes.len());
         for entry in &mut self.lanes {
             let waiting = entry.pending().map(|pending| {
@@ -87,6 +98,10 @@ impl Pool {
         let accounts = [false, true].map(|on_device| {
             let account = shared.resources.account(on_device);
             let fenced = account.fenced.load(Relaxed);
+            let inherited = self
+                .forks
+                .iter()
+                .map(|(_, held)| held[usize::from(on_device)]);
             Account {
                 limit: account.budget.limit,
                 used: account.budget.used(),
@@ -94,6 +109,7 @@ impl Pool {
                 read_ahead: account.read_ahead.load(Relaxed),
                 fenced,
                 awaits_fence: fenced > 0 || shared.resources.release_queue.needs_fence(),
+                inherited: inherited.max().unwrap_or(0),
                 history: self.history[usize::from(on_device)],
             }
         });
@@ -106,7 +122,7 @@ impl Pool {
             batches,
             consumer_moved_at: self.consumer.see(consumer, now),
             // A release that left a retired arena empty may have come since the first look.
-            is_changing: is_changing || shared.leaving.load(Acquire) > 0,
+            is_changing: is_changing || shared.changes.load(Acquire) > 0,
             is_surplus: shared.idleness.is_surplus(),
             idle_timeout: self.options.idle_timeout,
             stall_timeout: self.options.delivery.stall_timeout,

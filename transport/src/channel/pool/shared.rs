@@ -27,8 +27,8 @@ pub struct Shared {
     pub wants_reminder: AtomicBool,
     /// An ask is waiting or a limit is passed, so a release should reach the service thread.
     pub under_pressure: AtomicBool,
-    /// Retired arenas that are empty, and that the budgets still count.
-    pub(super) leaving: AtomicUsize,
+    /// What the budgets do not show yet: the helper's jobs, and retired arenas that are empty.
+    pub(super) changes: AtomicUsize,
     pub idleness: Idleness,
     awaited: AtomicU64,
     /// Batches delivered, ever.
@@ -53,7 +53,7 @@ impl Shared {
             closing: false.into(),
             wants_reminder: false.into(),
             under_pressure: false.into(),
-            leaving: 0.into(),
+            changes: 0.into(),
             idleness: Idleness::default(),
             awaited: ANY_LANE.into(),
             batches: 0.into(),

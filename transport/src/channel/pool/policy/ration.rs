@@ -6,7 +6,8 @@
 //! - a third is left for the batch that the consumer holds;
 //! - a third is left for the *leading* batch, whose loans end with it. If the consumer picks its
 //!   lanes, that is the batch that it takes next. Otherwise lanes take turns;
-//! - the rest is the *open share*, for all other loans and for the gaps in the leader's arenas.
+//! - the rest is the *open share*, for all other loans, for the gaps in the leader's arenas, and for
+//!   what forked children keep, such as the batch that a loop held when its next epoch began.
 //!
 //! The limit therefore holds while no batch is larger than a third of it.
 
@@ -27,23 +28,21 @@ impl Case<'_> {
     /// None means that the ask waits for its turn.
     pub(super) fn ration(&self) -> Option<Ration> {
         let (ask, least) = (&self.waiting.ask, self.least_len());
+        let open = |longest| Ration {
+            term: Term::Open,
+            longest,
+        };
         let Some(share) = self.open_share() else {
-            return Some(Ration {
-                term: Term::Open,
-                longest: usize::MAX,
-            });
+            return Some(open(usize::MAX));
         };
         let margin = self.pool.account(ask.class).limit / 30;
-        let longest = match self.committed(|arena| !is_recallable(arena)) {
+        let longest = match self.committed(|index| !self.is_recallable(index)) {
             // A lone block may have the whole third.
             0 if least <= share + margin => share.max(least),
             committed => share.saturating_sub(committed),
         };
         if least <= longest {
-            return Some(Ration {
-                term: Term::Open,
-                longest,
-            });
+            return Some(open(longest));
         }
         // The leader gets a little beyond the share, or each of its tensors would need an arena.
         let gaps = (share + margin * 3 / 4).saturating_sub(self.committed(|_| true));
@@ -56,25 +55,20 @@ impl Case<'_> {
 
     /// The recall of an idle loan, if `action` would otherwise pass the open share.
     pub(super) fn recall_before(&self, action: Action) -> Option<Action> {
-        let (len, moved) = match action {
-            Action::Lend {
-                arena,
-                term: Term::Open,
-                ..
-            } => (self.pool.arenas[arena].len, Some(arena)),
-            Action::Create {
-                len,
-                term: Term::Open,
-                ..
-            } => (len, None),
+        let (len, term, moved) = match action {
+            Action::Lend { arena, term, .. } => (self.pool.arenas[arena].len, term, Some(arena)),
+            Action::Create { len, term, .. } => (len, term, None),
             _ => return None,
         };
-        let share = self.open_share()?;
-        let stays =
-            |arena: &Arena| moved.is_none_or(|it| !std::ptr::eq(arena, &self.pool.arenas[it]));
+        let share = self.open_share().filter(|_| term == Term::Open)?;
+        let stays = |index| Some(index) != moved;
         let mut arenas = self.pool.arenas_beside(self.waiting.ask.class);
-        let (idle, _) = arenas.find(|(_, arena)| is_recallable(arena) && stays(arena))?;
+        let (idle, _) = arenas.find(|&(index, _)| self.is_recallable(index) && stays(index))?;
         (self.committed(stays) + len > share).then_some(Action::Recall(idle))
+    }
+
+    fn is_recallable(&self, arena: usize) -> bool {
+        matches!(self.pool.arenas[arena].state, ArenaState::Idle(_))
     }
 
     /// None if the limit is not rationed.
@@ -88,17 +82,15 @@ impl Case<'_> {
         let is_exempt =
             self.pool.awaited == Awaited::Any && (self.pool.lanes.len() == 1 || largest > third);
         // Less than a third, to leave room for the leader's gaps and for rounding to pages.
-        let share = (third - account.limit / 30).saturating_sub(account.held.saturating_sub(third));
+        let kept = account.held.saturating_sub(third).max(account.inherited);
+        let share = (third - account.limit / 30).saturating_sub(kept);
         (account.limit != usize::MAX && !is_exempt).then_some(share)
     }
 
     /// How much of the open share is taken, by batches read ahead and the arenas that `counts` picks.
-    fn committed(&self, counts: impl Fn(&Arena) -> bool) -> usize {
+    fn committed(&self, counts: impl Fn(usize) -> bool) -> usize {
         let class = self.waiting.ask.class;
-        let arenas = self
-            .pool
-            .arenas_beside(class)
-            .filter(|(_, arena)| counts(arena));
+        let arenas = self.pool.arenas_beside(class).filter(|it| counts(it.0));
         let committed: usize = arenas.map(|(_, arena)| self.commitment(arena)).sum();
         committed + self.pool.account(class).read_ahead
     }
@@ -144,8 +136,4 @@ impl Case<'_> {
         };
         leaders.clone().any(|lane| lane == self.lane) || leaders.all(has_lapsed)
     }
-}
-
-fn is_recallable(arena: &Arena) -> bool {
-    matches!(arena.state, ArenaState::Idle(_))
 }

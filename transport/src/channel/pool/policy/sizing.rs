@@ -9,9 +9,10 @@ use crate::channel::lane::protocol::{Ask, BIG_BLOCK, Class, NONCE_ROOM, suits};
 pub fn history_after(pool: &Snapshot, ask: &Ask) -> History {
     let account = pool.account(ask.class);
     let arenas = pool.arenas.iter().filter(|arena| arena.class == ask.class);
-    let in_use: usize = arenas.map(|arena| arena.held + arena.outstanding()).sum();
-    // A consumer that is between two batches is about to hold one.
-    let soon_held = ask.bytes.saturating_sub(account.held);
+    let in_use: usize = arenas.clone().map(|it| it.held + it.outstanding()).sum();
+    // A consumer that is between two batches is about to hold one, of a usual size.
+    let usual = arenas.clone().map(|it| it.unit).sum::<usize>() / arenas.count().max(1);
+    let soon_held = ask.bytes.min(usual).saturating_sub(account.held);
     History {
         peak_demand: account
             .history

@@ -45,6 +45,8 @@ pub struct Account {
     pub used: usize,
     /// The bytes that the consumer has taken and that have not been released.
     pub held: usize,
+    /// The bytes that it held when a child was forked. They stay held while that child lives.
+    pub inherited: usize,
     /// The bytes of batches that were read early, for an upload, and not delivered yet.
     pub read_ahead: usize,
     /// The part of `held` that waits for a fence.

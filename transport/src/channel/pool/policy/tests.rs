@@ -338,6 +338,18 @@ proptest! {
     }
 
     #[test]
+    fn the_limit_holds_beside_a_batch_that_a_forked_child_keeps(work in work(), schedule in schedule(), in_order: bool) {
+        // The leader's gaps need a little more than the three batches.
+        let (kept, limit) = (largest_batch(&work), largest_batch(&work) * 31 / 10);
+        let mut world = World::new(&work, limit, in_order, 1);
+        let account = &mut world.pool.accounts[0];
+        (account.used, account.held, account.inherited) = (kept, kept, kept);
+        let world = world.run(&schedule);
+        prop_assert!(world.is_done() && world.refusals.is_empty());
+        prop_assert!(world.peak <= limit, "{} of {limit}", world.peak);
+    }
+
+    #[test]
     fn a_limit_of_one_batch_never_deadlocks(work in work(), schedule in schedule(), in_order: bool) {
         let limit = largest_batch(&work);
         let world = World::new(&work, limit, in_order, 0).run(&schedule);
