@@ -220,4 +220,6 @@ def test_a_forked_childs_write_to_a_batch_is_its_own(name):
         return [float(array.min()) for array in arrays]
 
     assert in_fork(write) == [1] * len(arrays)
+    in_workers = DataLoader(Made(2, lambda _: write()), None, num_workers=2)
+    assert list(in_workers) == [[1] * len(arrays)] * 2
     assert not any(array.any() for array in arrays)
