@@ -113,6 +113,9 @@ impl ReceiverOptions {
     /// you wait for the next, and no sender is stuck in the middle of a batch. Otherwise a batch
     /// without which you could not go on may pass it, for as long as you hold that batch. No batch
     /// starts while more than twice the limit is in use.
+    ///
+    /// A batch that you hold during a fork stays until that child ends, and takes the place of one
+    /// that is made ahead. If you fork while senders are at work, leave room for it besides.
     pub fn memory_limit(mut self, bytes: usize) -> Self {
         self.memory_limit = Some(bytes);
         self
