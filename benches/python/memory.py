@@ -126,7 +126,8 @@ def _idle_row(sizes: list[int]) -> list[str]:
     idle = _shared_bytes() - before
     largest = max(loader.stats()["peak_arena_bytes"] for loader in loaders)
     name = f"{len(sizes)}, with batches of {min(sizes)} to {max(sizes)} MiB"
-    return [name, short(idle / MIB), short(largest / MIB), verdict(idle <= largest)]
+    # In whole MiB, since Python's multiprocessing keeps a page of its own there.
+    return [name, short(idle / MIB), short(largest / MIB), verdict(idle // MIB <= largest // MIB)]
 
 
 def compare(rounds: int) -> None:

@@ -79,8 +79,8 @@ impl Case<'_> {
         // A consumer that takes any batch can be starved only by the half-made batches of several
         // lanes. Once a batch is larger than a third, taking turns no longer prevents that.
         let largest = account.history.largest_batch.max(ask.holding + ask.bytes);
-        let is_exempt =
-            self.pool.awaited == Awaited::Any && (self.pool.lanes.len() == 1 || largest > third);
+        let is_alone = self.pool.lanes.len() == 1 && account.inherited == 0;
+        let is_exempt = self.pool.awaited == Awaited::Any && (is_alone || largest > third);
         // Less than a third, to leave room for the leader's gaps and for rounding to pages.
         let kept = account.held.saturating_sub(third).max(account.inherited);
         let share = (third - account.limit / 30).saturating_sub(kept);

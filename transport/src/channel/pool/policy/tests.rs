@@ -234,6 +234,10 @@ impl World {
     }
 
     fn apply(&mut self, action: Action) {
+        if let Action::Lend { lane, .. } | Action::Create { lane, .. } = action {
+            let ask = self.pool.lanes[lane].waiting.unwrap().ask;
+            self.pool.accounts[0].history = history_after(&self.pool, &ask);
+        }
         let (lane, arena, term) = match action {
             Action::Recall(arena) => return self.recall(arena),
             Action::Retire(arena) | Action::GiveBack(arena) => return self.retire(arena),
@@ -256,7 +260,6 @@ impl World {
             }
         };
         let ask = self.pool.lanes[lane].waiting.take().unwrap().ask;
-        self.pool.accounts[0].history = history_after(&self.pool, &ask);
         self.recall(arena);
         assert!(
             self.memory[arena]
@@ -386,4 +389,12 @@ fn few_arenas_reach_any_size_and_waste_under_a_quarter() {
             "{bytes}"
         );
     }
+}
+
+#[test]
+fn one_large_batch_counts_once_in_the_peak_demand() {
+    let work = vec![[8, 8, 8, 128].map(|mib| vec![mib * MIB]).to_vec()];
+    let world = World::new(&work, usize::MAX, true, 0).run(&[]);
+    let demand = world.pool.accounts[0].history.peak_demand;
+    assert!((128 * MIB..=160 * MIB).contains(&demand), "{demand}");
 }
