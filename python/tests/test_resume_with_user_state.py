@@ -148,8 +148,8 @@ def test_a_state_that_moves_only_now_and_then_is_not_taken_for_the_place():
 class Large:
     """Its state is 800 kB."""
 
-    def __init__(self):
-        self.order, self.place, self.asked = np.random.permutation(100_000), 0, 0
+    def __init__(self, permutation):
+        self.order, self.place, self.asked = permutation(100_000), 0, 0
 
     def __iter__(self):
         while self.place < 400:
@@ -165,8 +165,9 @@ class Large:
 
 
 @pytest.mark.parametrize("count", [5, 90])
-def test_a_large_sampler_state_is_seldom_taken_and_resumes_all_the_same(count):
-    loader, again = (DataLoader(range(10**5), 4, sampler=Large(), stateful=True) for _ in "ab")
+@pytest.mark.parametrize("make", [np.random.permutation, torch.randperm], ids=["numpy", "torch"])
+def test_a_large_sampler_state_is_seldom_taken_and_resumes_all_the_same(count, make):
+    loader, again = (DataLoader(range(10**5), 4, sampler=Large(make), stateful=True) for _ in "ab")
     tracemalloc.start()
     batches = iter(loader)
     list(itertools.islice(batches, count))

@@ -52,8 +52,9 @@ class _Record(NamedTuple):
 def _has_moved(so_far: bool | None, old: Pickled | None, new: Pickled | None) -> bool:
     if so_far is False or old is None or new is None or old.pieces == new.pieces:
         return False
-    has_tensors = any(b"torch" in piece for piece in new.pieces)
-    return not (has_tensors and is_same(old.load(), new.load()))
+    # The pickle of a storage holds its address.
+    has_storages = any(b"torch.storage" in piece for piece in new.pieces)
+    return not (has_storages and is_same(old.load(), new.load()))
 
 
 def _loads(state: Pickled | None) -> Any:

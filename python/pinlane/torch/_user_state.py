@@ -1,5 +1,6 @@
 """The user's datasets, samplers and iterators: restoring their state, and checking a replay."""
 
+import ctypes
 import dataclasses
 import pickle
 import zlib
@@ -22,6 +23,23 @@ def has_state(obj: object) -> bool:
     return all(callable(getattr(obj, name, None)) for name in ("state_dict", "load_state_dict"))
 
 
+class _StatePickler(pickle.Pickler):
+    """Writes a plain tensor's bytes from where they lie. torch would copy them twice first."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) is not torch.Tensor or obj.layout is not torch.strided or not obj.is_cpu:
+            return NotImplemented
+        is_odd = obj.is_nested or obj.is_quantized or obj.requires_grad or vars(obj)
+        if is_odd or obj.is_conj() or obj.is_neg() or not (obj.is_contiguous() and obj.numel()):
+            return NotImplemented
+        memory = (ctypes.c_char * obj.nbytes).from_address(obj.data_ptr())
+        return _tensor_from, (pickle.PickleBuffer(memory), obj.dtype, tuple(obj.shape))
+
+
+def _tensor_from(data: bytearray, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    return torch.frombuffer(data, dtype=dtype).reshape(shape).clone()
+
+
 class Pickled:
     """A state, in the pieces that pickle writes. It shares those that an earlier one has too.
 
@@ -31,7 +49,7 @@ class Pickled:
     def __init__(self, state: Any, earlier: "Pickled | None") -> None:
         self.pieces: list[bytes] = []
         self._earlier = iter(earlier.pieces if earlier else ())
-        pickle.dump(state, self, pickle.HIGHEST_PROTOCOL)
+        _StatePickler(self, pickle.HIGHEST_PROTOCOL).dump(state)
         del self._earlier
         self.size = sum(map(len, self.pieces))
 
