@@ -15,7 +15,8 @@ from test_every_sample_once import Tally
 from test_resume import CountsEpochs, seed_everything, stored
 from torch.utils import data
 
-from pinlane.torch import DataLoader
+from pinlane import SharedList
+from pinlane.torch import Cached, DataLoader
 
 OPTIONS = {"num_workers": 2, "persistent_workers": True, "seeding": "batch"}
 
@@ -235,3 +236,10 @@ def test_what_cannot_be_exact_is_refused(make, options, cause, tmp_path):
 def test_a_file_that_is_mapped_privately_is_no_obstacle(mode, tmp_path):
     loader = early(mapped(tmp_path, mode), batch_size=4, num_workers=1)
     assert [it.tolist() for _ in range(2) for it in loader] == [[0, 1, 2, 3]] * 2
+
+
+def test_the_global_generators_and_our_own_shared_datasets_are_no_obstacle():
+    draws = [random.randint, np.random.randint, torch.default_generator]
+    cached = Cached(SharedList(range(4)))
+    loader = early(Made(4, lambda it: cached[it] + draws[0](0, 0)), batch_size=None, num_workers=1)
+    assert (list(loader), list(loader), guesses(loader)) == ([0, 1, 2, 3], [0, 1, 2, 3], (1, 0))

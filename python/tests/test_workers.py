@@ -99,7 +99,7 @@ def test_a_bad_argument_is_named(options, error, message):
         iter(loader), loader.state_dict()
 
 
-@pytest.mark.parametrize("option", [{"device": 0}, {"backing": 1}, {"stall_timeout": "1"}], ids=str)
+@pytest.mark.parametrize("option", [{"route": 0}, {"backing": 1}, {"stall_timeout": "1"}], ids=str)
 def test_a_receivers_argument_of_the_wrong_type_is_named(name, option):
     [(key, value)] = option.items()
     with pytest.raises(TypeError, match=f"{key} must be a .*, not {value!r}"):

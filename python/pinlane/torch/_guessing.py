@@ -20,6 +20,8 @@ from ._user_state import has_state
 
 # After so many wrong guesses in a row, the workers get none until one would have been right.
 _MOST_MISSES = 2
+# The generators behind the global functions, which `from random import randint` holds directly.
+_SEEDED = [getattr(getattr(it, "random", None), "__self__", it) for it in _random.GLOBALS.values()]
 
 
 def _parts(loader: Any) -> Iterator[Part]:
@@ -41,7 +43,7 @@ def obstacle_to_guessing(loader: Any) -> str | None:
                 "without a trace. Keep it in a tensor with share_memory_(), or open it read-only"
             )
         # Among several workers, what such a generator gives depends on chance in any case.
-        if loader.num_workers == 1 and _random.is_generator(part) and not _random.global_name(part):
+        if loader.num_workers == 1 and _random.is_generator(part) and part not in _SEEDED:
             return (
                 f"{path} is a random generator that a wrong guess would advance. Draw from the "
                 'global generators, which seeding="batch" seeds'

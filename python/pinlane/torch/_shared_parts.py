@@ -95,7 +95,8 @@ def is_written_unseen(obj: Any) -> bool:
     """Whether it is shared memory to which a write leaves no trace."""
     if issubclass(type(obj), mmap.mmap):
         return "ACCESS_WRITE" in repr(obj) or "ACCESS_DEFAULT" in repr(obj)
-    return issubclass(type(obj), _SHARED) or (_is_array(obj) and is_shared_tensor(obj.base))
+    base = getattr(obj, "base", None) if _is_array(obj) else None
+    return issubclass(type(obj), _SHARED) or is_shared_tensor(base)
 
 
 def is_shared_tensor(obj: Any) -> bool:
