@@ -3,7 +3,7 @@
 import dataclasses
 import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, SupportsIndex, TypeVar
 
 import torch
 from torch.utils.data import Dataset, Sampler, dataloader
@@ -203,11 +203,16 @@ class DataLoader(torch.utils.data.DataLoader[_T_co]):
         """Where the time went, and the one change that is most likely to help. Print it."""
         return self._pinlane.report()
 
-    def __getstate__(self) -> dict[str, Any]:
-        state = {key: value for key, value in vars(self).items() if key not in _STATE_METHODS}
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        """Not `__getstate__`: on Python 3.10, Accelerate's wrapper would take that for its own."""
+        reduced: Any = super().__reduce_ex__(protocol)
+        if len(reduced) < 3 or not isinstance(reduced[2], dict):
+            return reduced
+        state = {key: value for key, value in reduced[2].items() if key not in _STATE_METHODS}
         if getattr(state.get("stats"), "__self__", None) is self._pinlane:
             del state["stats"]
-        return state | {"_iterator": None, "_pinlane": self._pinlane.options}
+        state |= {"_iterator": None, "_pinlane": self._pinlane.options}
+        return *reduced[:2], state, *reduced[3:]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
