@@ -7,6 +7,7 @@
 //!            <-- loans on the return ring -------
 //! ```
 
+pub(crate) mod acceptor;
 mod event;
 mod handshake;
 pub(crate) mod lane;

@@ -1,21 +1,19 @@
 //! The receiver's service thread. It accepts lanes, lends arenas and notices deaths while the
 //! application is busy. Batches do not pass through it.
 
-use super::lane::protocol::{self, Failure, FrameReader, Hello, Request, Terms, Welcome};
+use super::acceptor::{Acceptor, BACK_OFF, greeting, refuse};
+use super::lane::protocol::{FrameReader, Hello, Request, Terms, Welcome};
 use super::pool::{Lane, Pool, Shared};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::Result;
 use crate::lock;
-use crate::os::{self, Bell, Link, Listener, Received};
+use crate::os::{self, Link, Listener, Received};
 use crate::step::Step;
 use crate::wait::sooner;
 use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
-
-/// The pause after the system has refused to accept or to wait.
-const BACK_OFF: Duration = Duration::from_millis(20);
+use std::time::Duration;
 
 struct Connection {
     link: Arc<Link>,
@@ -26,14 +24,11 @@ struct Connection {
 
 pub(super) struct Service {
     shared: Arc<Shared>,
-    listener: Listener,
+    acceptor: Acceptor,
     terms: Terms,
     connections: Vec<Connection>,
     pool: Pool,
     lanes_joined: u64,
-    /// Given up at the descriptor limit, so that a sender can be accepted and told why it is refused.
-    spare_descriptor: Option<Bell>,
-    accept_from: Instant,
 }
 
 /// The thread of a [`Service`]. It ends while the receiver is idle and has no lane and no memory.
@@ -89,13 +84,11 @@ impl Service {
     ) -> Result<Self> {
         Ok(Self {
             shared,
-            listener,
+            acceptor: Acceptor::new(listener)?,
             terms,
             connections: Vec::new(),
             pool,
             lanes_joined: 0,
-            spare_descriptor: Some(Bell::new()?),
-            accept_from: Instant::now(),
         })
     }
 
@@ -125,7 +118,7 @@ impl Service {
     }
 
     fn close(self) {
-        drop(self.listener);
+        drop(self.acceptor);
         for lane in self.connections.iter().filter_map(|c| c.lane.as_ref()) {
             lane.close();
         }
@@ -137,10 +130,10 @@ impl Service {
     fn wait(&self, patience: Option<Duration>) -> Vec<usize> {
         let mut sources: Vec<_> = self.connections.iter().map(|c| c.link.source()).collect();
         sources.push(self.shared.service_bell.source());
-        let accepts = Instant::now() >= self.accept_from;
-        sources.extend(accepts.then(|| self.listener.source()));
+        let listener = self.acceptor.listener().map(Listener::source);
+        let timeout = sooner(patience, listener.is_none().then_some(BACK_OFF));
+        sources.extend(listener);
         let mut ready = Vec::new();
-        let timeout = sooner(patience, (!accepts).then_some(BACK_OFF));
         if let Err(error) = os::wait_any(&sources, timeout, |index| ready.push(index)) {
             tracing::warn!(%error, "the service thread cannot wait");
             std::thread::sleep(BACK_OFF);
@@ -150,28 +143,12 @@ impl Service {
     }
 
     fn accept(&mut self) {
-        match self.listener.accept() {
-            Ok(None) => {}
-            Ok(Some(link)) => match link.peer() {
-                Ok(_) => {
-                    Step::Accepted.reached();
-                    self.connections.push(Connection {
-                        link: Arc::new(link),
-                        reader: FrameReader::default(),
-                        lane: None,
-                    });
-                }
-                Err(error) => refuse(&link, &error),
-            },
-            Err(error) => {
-                tracing::warn!(%error, "a sender cannot be accepted");
-                if error.kind() != ErrorKind::ResourceLimit
-                    || self.spare_descriptor.take().is_none()
-                {
-                    self.accept_from = Instant::now() + BACK_OFF;
-                }
-            }
-        }
+        let link = self.acceptor.accept();
+        self.connections.extend(link.map(|link| Connection {
+            link: Arc::new(link),
+            reader: FrameReader::default(),
+            lane: None,
+        }));
     }
 
     fn serve(&mut self, index: usize) {
@@ -192,9 +169,7 @@ impl Service {
             (None, Ok(_)) => {}
         }
         drop(connection.link);
-        if self.spare_descriptor.is_none() {
-            self.spare_descriptor = Bell::new().ok();
-        }
+        self.acceptor.restore_spare();
     }
 
     /// Handles one read's worth of messages, so that no lane can keep the thread to itself.
@@ -208,7 +183,8 @@ impl Service {
             Received::Closed => return Ok(false),
         }
         if connection.lane.is_none()
-            && let Some(hello) = connection.reader.next::<Hello>()?
+            && let Some(hello) = (connection.reader.next::<Hello>())
+                .map_err(|error| error.context("refused by a receiver, which takes only senders"))?
         {
             let (lane, page) = Lane::new(self.lanes_joined + 1, connection.link.clone(), hello)
                 .map_err(|error| error.context("the receiver cannot add a lane"))?;
@@ -220,7 +196,11 @@ impl Service {
                 is_same_process: lane.is_same_process,
                 ..self.terms
             };
-            let welcome = || connection.link.send(&greeting(Ok(terms)), &handles);
+            let welcome = || {
+                connection
+                    .link
+                    .send(&greeting(Welcome::Ok(terms)), &handles)
+            };
             self.shared.announce(lane.clone(), welcome)?;
             tracing::debug!(%lane, "joined");
             self.lanes_joined += 1;
@@ -234,13 +214,4 @@ impl Service {
         }
         Ok(true)
     }
-}
-
-fn greeting(welcome: Welcome) -> Vec<u8> {
-    [protocol::preamble(), protocol::frame(&welcome)].concat()
-}
-
-fn refuse(link: &Link, error: &Error) {
-    tracing::warn!(%error, "a sender is refused");
-    let _ = link.send(&greeting(Err(Failure::from(error))), &[]);
 }

@@ -215,11 +215,23 @@ fn what_a_killed_or_stopped_publisher_has_sent_arrives_whole() {
     run_alone(|args| {
         use Step::*;
         let own = [
+            Accepted,
             Asked,
+            ArenaCreated,
+            LoanOpened,
+            LoanClaimed,
             ArenaOpened,
             ArenaMapped,
+            Acknowledged,
             BlockFound,
+            BatchWritten,
             BatchPublished,
+            ManifestRead,
+            Delivered,
+            Releasing,
+            Returned,
+            HandedBack,
+            Closing,
             Retiring,
         ];
         for_each_blow(args, &[Step::OWNER, &own].concat(), |blow| {
@@ -330,7 +342,9 @@ fn a_killed_or_stopped_getter_takes_no_item_with_it_but_the_one_in_its_hand() {
 #[test]
 fn the_death_of_a_queues_owner_is_an_error_and_what_was_got_stays_whole() {
     run_alone(|args| {
-        let steps = Step::OWNER.iter().filter(|&&it| it != Step::OwnerClosing);
+        let is_at_the_end = [Step::OwnerClosing, Step::Retiring, Step::Closing];
+        let steps = Step::OWNER.iter().chain(Step::RECEIVER);
+        let steps = steps.filter(|it| !is_at_the_end.contains(it));
         for_each_blow(args, &Vec::from_iter(steps.copied()), |blow| {
             let name = unique_name();
             let mut victim = blow.aim(&[&name], |args| {

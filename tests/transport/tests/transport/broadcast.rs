@@ -351,7 +351,7 @@ fn the_wrong_kind_of_peer_is_refused() {
     assert_error(
         Subscriber::connect(receiver.name()),
         ErrorKind::Protocol,
-        &[],
+        &["only senders"],
     );
     assert_error(
         Publisher::bind(publisher.name()),
@@ -362,6 +362,34 @@ fn the_wrong_kind_of_peer_is_refused() {
         .timeout(Wait::Never)
         .connect(&unique_name());
     assert_error(absent, ErrorKind::Timeout, &["no publisher"]);
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_publisher_at_its_descriptor_limit_says_so_and_recovers() {
+    use test_support::{hear_parent, linux, tell_parent};
+    let name = unique_name();
+    let mut child = Role::new(&[&name], |args| {
+        let mut publisher = Publisher::bind(args[0]).unwrap();
+        publish(&mut publisher, 1, 10);
+        linux::limit_descriptors(64);
+        let open = || std::fs::File::open("/dev/null").ok();
+        let hoard = Vec::from_iter(std::iter::from_fn(open));
+        tell_parent("full");
+        hear_parent();
+        drop(hoard);
+        tell_parent("freed");
+        publisher.wait_for_subscribers(1, PATIENCE).unwrap();
+        publish(&mut publisher, 2, 10);
+    })
+    .spawn();
+    child.hear();
+    let words = ["too many open descriptors"];
+    assert_error(Subscriber::connect(&name), ErrorKind::ResourceLimit, &words);
+    child.tell("free them");
+    child.hear();
+    expect(&mut Subscriber::connect(&name).unwrap(), 2);
+    child.finish();
 }
 
 #[cfg(target_os = "linux")]

@@ -4,9 +4,10 @@
 use super::packing::Packed;
 use super::reader::Reader;
 use crate::broadcast::lane::{Join, Notice, Role, reason};
+use crate::channel::acceptor::{Acceptor, BACK_OFF, greeting, refuse};
 use crate::channel::lane::SharedPage;
-use crate::channel::lane::protocol::{self, Failure, FrameReader};
-use crate::error::{Result, bail};
+use crate::channel::lane::protocol::{self, FrameReader};
+use crate::error::{Error, Result, bail, error};
 use crate::lock;
 use crate::os::{self, Bell, Link, Listener, MappingWatch, Origin, Received};
 use crate::step::Step;
@@ -79,7 +80,7 @@ impl Service {
         let (closed, has_closed) = mpsc::channel();
         let worker = Worker {
             shared: shared.clone(),
-            listener: Some(Listener::bind(name)?),
+            acceptor: Some(Acceptor::new(Listener::bind(name)?)?),
             admits,
             owner_bell,
             joining: Vec::new(),
@@ -127,7 +128,8 @@ impl Drop for Service {
 
 struct Worker {
     shared: Arc<Shared>,
-    listener: Option<Listener>,
+    /// Absent once the owner has closed.
+    acceptor: Option<Acceptor>,
     admits: fn(Role) -> bool,
     owner_bell: Arc<Bell>,
     /// The links whose handshake is not done.
@@ -146,7 +148,7 @@ impl Worker {
             let timeout = self.tend(&mut readers);
             let timeout = sooner(timeout, (!self.survived.is_empty()).then_some(CHILD_TICK));
             let is_over = readers.is_closing && readers.all.is_empty() && self.survived.is_empty();
-            if readers.is_closing && self.listener.take().is_some() {
+            if readers.is_closing && self.acceptor.take().is_some() {
                 self.joining.clear();
                 Step::OwnerClosing.reached();
                 let _ = closed.send(is_over);
@@ -212,11 +214,13 @@ impl Worker {
         let mut sources = Vec::from_iter(all.map(|link| link.source()));
         let bell = sources.len();
         sources.push(self.shared.service_bell.source());
-        sources.extend(self.listener.as_ref().map(Listener::source));
+        let listener = self.acceptor.as_ref().map(Acceptor::listener);
+        let timeout = sooner(timeout, matches!(listener, Some(None)).then_some(BACK_OFF));
+        sources.extend(listener.flatten().map(Listener::source));
         let mut ready = Vec::new();
         if let Err(error) = os::wait_any(&sources, timeout, |index| ready.push(index)) {
             tracing::warn!(%error, "the readers' service thread cannot wait");
-            std::thread::sleep(TICK);
+            std::thread::sleep(BACK_OFF);
             ready.extend(0..sources.len());
         }
         // From the back, so that a removal moves nothing that is still to come.
@@ -240,15 +244,8 @@ impl Worker {
     }
 
     fn accept(&mut self) {
-        match self.listener.as_mut().map_or(Ok(None), Listener::accept) {
-            Ok(link) => {
-                (self.joining).extend(link.map(|it| (Arc::new(it), FrameReader::default())))
-            }
-            Err(error) => {
-                tracing::warn!(%error, "a reader cannot be accepted");
-                std::thread::sleep(TICK);
-            }
-        }
+        let link = self.acceptor.as_mut().and_then(Acceptor::accept);
+        (self.joining).extend(link.map(|it| (Arc::new(it), FrameReader::default())));
     }
 
     fn read_join(&mut self, index: usize) {
@@ -256,26 +253,29 @@ impl Worker {
         let join = match link.receive(&mut bytes, &mut VecDeque::new()) {
             Received::Bytes(len) => {
                 frames.feed(&bytes[..len]);
-                frames.next::<Join>().transpose()
+                let only_readers = |error: Error| {
+                    error.context("refused by a publisher, which takes only subscribers")
+                };
+                frames.next::<Join>().map_err(only_readers).transpose()
             }
             Received::Nothing => None,
-            Received::Closed => return drop(self.joining.remove(index)),
+            Received::Closed => Some(Err(error!(PeerDied, "a reader left as it was joining"))),
         };
         let Some(join) = join else { return };
         let (link, _) = self.joining.remove(index);
-        let join = join.map_err(|error| error.context("this name is for subscribers only"));
         if let Err(error) = join.and_then(|(_, role)| self.admit(&link, role)) {
-            tracing::warn!(%error, "a reader is refused");
-            let _ = link.send(&greeting(Err(Failure::from(&error))), &[]);
+            refuse(&link, &error);
         }
+        drop(link);
+        self.acceptor.iter_mut().for_each(Acceptor::restore_spare);
     }
 
     fn admit(&mut self, link: &Arc<Link>, role: Role) -> Result<()> {
-        link.peer()?;
         if !(self.admits)(role) {
             bail!(InvalidInput, "this name has no reader of the kind {role:?}");
         }
-        let (page, segment) = SharedPage::create()?;
+        let (page, segment) = SharedPage::create()
+            .map_err(|error| error.context("the other side cannot add a reader"))?;
         Step::ReaderMade.reached();
         // Under the lock, so that every send that starts after `connect` has returned meets it.
         let mut readers = lock(&self.shared.readers);
@@ -293,8 +293,4 @@ impl Worker {
         self.owner_bell.ring();
         Ok(())
     }
-}
-
-fn greeting(welcome: Result<(), Failure>) -> Vec<u8> {
-    [protocol::preamble(), protocol::frame(&welcome)].concat()
 }
