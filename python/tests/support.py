@@ -5,6 +5,7 @@ import dataclasses
 import multiprocessing
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -118,23 +119,61 @@ def in_arena(array):
     return ("/dev/shm/" in name or "memfd:" in name) and "torch_" not in name
 
 
+def _run(function, arguments):
+    torch.set_num_threads(1)
+    function(*arguments)
+
+
+class Children:
+    """Child processes. Whatever still runs when the `with` ends is killed."""
+
+    def __init__(self, method="fork"):
+        self._context, self._started = multiprocessing.get_context(method), []
+
+    def start(self, function, *arguments):
+        child = self._context.Process(target=_run, args=(function, arguments))
+        child.start()
+        self._started.append(child)
+        return child
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        for child in self._started:
+            child.kill()
+            child.join()
+
+
+def succeed(*children):
+    for child in children:
+        child.join(PATIENCE)
+    assert [child.exitcode for child in children] == [0] * len(children)
+
+
+def stop(child, by_itself=False):
+    import psutil
+
+    if not by_itself:
+        os.kill(child.pid, signal.SIGSTOP)
+    eventually(lambda: psutil.Process(child.pid).status() == psutil.STATUS_STOPPED)
+
+
 def in_fork(function):
     """Returns the result of a function from a forked child, which may change its own limits."""
     reader, writer = multiprocessing.Pipe(duplex=False)
 
     def body():
-        torch.set_num_threads(1)
         try:
             writer.send((True, function()))
         except BaseException:
             writer.send((False, traceback.format_exc()))
 
-    child = multiprocessing.get_context("fork").Process(target=body)
-    child.start()
-    with reader:
+    with Children() as children, reader:
+        child = children.start(body)
         writer.close()
         succeeded, result = reader.recv()
-    child.join()
+        child.join()
     assert succeeded, result
     return result
 

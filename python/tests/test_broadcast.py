@@ -9,8 +9,17 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from processes import Children, stop, succeed
-from support import PATIENCE, assert_same, eventually, in_arena, in_fork, on_linux
+from support import (
+    PATIENCE,
+    Children,
+    assert_same,
+    eventually,
+    in_arena,
+    in_fork,
+    on_linux,
+    stop,
+    succeed,
+)
 
 import pinlane
 

@@ -23,10 +23,9 @@ import numpy as np
 import pytest
 import stand_in
 import torch
-from processes import Children, succeed
 from safetensors.numpy import save_file
 from simulated import simulate
-from support import on_linux
+from support import Children, on_linux, succeed
 
 from pinlane._frameworks.versions import FRAMEWORKS
 

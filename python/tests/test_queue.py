@@ -18,8 +18,19 @@ import numpy as np
 import psutil
 import pytest
 import torch
-from processes import Children, stop, succeed
-from support import HERE, PATIENCE, assert_same, eventually, generated, in_arena, in_fork, on_linux
+from support import (
+    HERE,
+    PATIENCE,
+    Children,
+    assert_same,
+    eventually,
+    generated,
+    in_arena,
+    in_fork,
+    on_linux,
+    stop,
+    succeed,
+)
 
 import pinlane
 

@@ -9,8 +9,7 @@ import signal
 import numpy as np
 import pytest
 import torch
-from processes import Children, succeed
-from support import PATIENCE, assert_same, on_linux
+from support import PATIENCE, Children, assert_same, on_linux, succeed
 from torch.utils.data import DistributedSampler, default_collate
 
 import pinlane
