@@ -113,6 +113,16 @@ def test_options_apply_and_bad_ones_change_nothing():
     assert_same(helped[0], alone[0])
 
 
+@pytest.mark.parametrize("is_persistent", [True, False])
+def test_prefetched_epochs_are_the_same_and_a_loader_that_cannot_have_them_runs(is_persistent):
+    settings = {"shuffle": True, "num_workers": 2, "persistent_workers": is_persistent}
+    make = functools.partial(DataLoader, Noise(), 4, **settings)
+    pinlane.torch.install(seeding="batch")
+    plain = epochs(make, 3)
+    pinlane.torch.install(seeding="batch", prefetch_epochs=True)
+    assert_same(epochs(make, 3), plain)
+
+
 def test_a_loader_with_its_own_iterator_stays_on_torch_and_the_report_says_why():
     pinlane.torch.install()
     assert not is_served(OwnIterator(Noise(), 4, num_workers=1))

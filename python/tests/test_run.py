@@ -58,9 +58,11 @@ def test_importing_pinlane_first_works_and_the_report_can_be_turned_off():
     program = """
 import pinlane.torch, torch
 list(torch.utils.data.DataLoader([1, 2]))
+assert pinlane.torch._install._options.prefetch_epochs
 print([it.batches for it in pinlane.torch.reports()])
 """
-    result = run("--no-report", "--memory-limit=1G", "-c", program)
+    options = ["--no-report", "--memory-limit=1G", "--seeding", "batch", "--prefetch-epochs"]
+    result = run(*options, "-c", program)
     assert (result.stdout, result.returncode) == ("[2]\n", 0) and "pinlane" not in result.stderr
 
 
@@ -101,6 +103,7 @@ def test_a_signal_reaches_the_command_itself(name):
     [
         ([], 2, "give the script"),
         (["--memory-limit", "much", "x.py"], 2, "512M"),
+        (["--prefetch-epochs", "x.py"], 2, "needs --seeding batch"),
         (["--fast", "x.py"], 2, "--fast"),
         (["no-such-command"], 127, "no script or command called no-such-command"),
     ],

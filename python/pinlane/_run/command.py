@@ -11,6 +11,7 @@ import sysconfig
 
 from . import environment
 
+_SWITCHES = ("--prefetch-epochs", "--no-report", "--help", "-h")
 _UNITS = {"": 1, "b": 1}
 for _power, _letter in enumerate("kmg", 1):
     _UNITS |= {_letter: 1024**_power, f"{_letter}ib": 1024**_power, f"{_letter}b": 1000**_power}
@@ -42,6 +43,11 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--on-worker-death", choices=["raise", "respawn"], help="respawn replaces a dead worker")
     add("--seeding", choices=["worker", "batch"], help="batch seeds each batch, not each worker")
+    add(
+        "--prefetch-epochs",
+        action="store_true",
+        help="start each epoch early; needs --seeding batch",
+    )
     add("--device", type=_device, help="upload every loader's batches to this device")
     add("--memory-limit", type=_size, metavar="SIZE", help="the most shared memory for a loader")
     add("--backing", choices=["auto", "shm", "memfd"], help="what shared memory is made of")
@@ -57,9 +63,7 @@ def _split(arguments: list[str]) -> tuple[list[str], list[str]]:
     while at < len(arguments) and arguments[at].startswith(("--", "-h")):
         if arguments[at] == "--":
             return arguments[:at], arguments[at + 1 :]
-        has_value = (
-            arguments[at] not in ("--no-report", "--help", "-h") and "=" not in arguments[at]
-        )
+        has_value = arguments[at] not in _SWITCHES and "=" not in arguments[at]
         at += 1 + has_value
     return arguments[:at], arguments[at:]
 
@@ -81,6 +85,8 @@ def run(arguments: list[str]) -> int:
     options = vars(parser.parse_args(ours))
     if not program:
         parser.error("give the script, module or command to run")
+    if "prefetch_epochs" in options and options.get("seeding") != "batch":
+        parser.error("--prefetch-epochs needs --seeding batch")
     if (command := _command(program)) is None:
         print(f"error: there is no script or command called {program[0]}", file=sys.stderr)
         return 127

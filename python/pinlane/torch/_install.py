@@ -47,6 +47,7 @@ def install(
     backing: Backing = "auto",
     on_worker_death: OnWorkerDeath = "raise",
     seeding: Seeding = "worker",
+    prefetch_epochs: bool = False,
     report: bool | None = None,
 ) -> None:
     """Puts every torch DataLoader on pinlane from its next `iter()`, here and in child processes.
@@ -54,11 +55,14 @@ def install(
     The options are those of `pinlane.torch.DataLoader`. Calling it again changes them.
 
     Args:
+        prefetch_epochs: applies only to the loaders that can have it.
         report: whether to print `reports()` to standard error at exit. By default that stays as
             it is: off, or on under `pinlane run`.
     """
     global _options
-    _options = Options(device, memory_limit, backing, on_worker_death, seeding)
+    _options = Options(
+        device, memory_limit, backing, on_worker_death, seeding, prefetch_epochs=prefetch_epochs
+    )
     if report is not None:
         journal.prints_at_exit = report
     _replace(dataloader.DataLoader, "_get_iterator", _get_iterator)
@@ -71,6 +75,7 @@ def install(
             "backing": backing,
             "on_worker_death": on_worker_death,
             "seeding": seeding,
+            "prefetch_epochs": bool(prefetch_epochs),
             "report": journal.prints_at_exit,
         }
     )
