@@ -1,6 +1,6 @@
 //! The store behind `pinlane.torch.Cached`.
 
-use std::time::Duration;
+use std::{cell::Cell, time::Duration};
 
 use pinlane::{
     Leaf, StoreOptions, Tensor, Value,
@@ -8,24 +8,38 @@ use pinlane::{
 };
 use pyo3::{exceptions::PyValueError, prelude::*, types::PyDict};
 
-use crate::{error::Result, tree};
+use crate::{
+    error::Result,
+    tree::{self, Source},
+};
 
 type Object<'py> = Bound<'py, PyAny>;
 
-/// The same tree in this process's own memory. `copy` writes each tensor's bytes.
-fn private_copy<T: Leaf>(
-    value: Value<T>,
-    mut copy: impl FnMut(&T, &mut [u8]) -> Result<()>,
-) -> Result<Value<Tensor>> {
-    let mut heap = Heap::default();
+thread_local! {
+    /// Its buffer serves one miss after another, and so stays in the processor's cache.
+    static HEAP: Cell<Heap> = Cell::default();
+}
+
+/// Sample `index` in this process's own memory.
+fn gather(py: Python<'_>, index: usize, sample: Value<Source>) -> Result<Value<Tensor>> {
+    let mut heap = HEAP.take();
     let mut batch = internal::heap_batch(&mut heap);
-    let copied = tree::try_map(value, |source| {
+    let copied = tree::try_map(sample, |source| {
+        if !source.is_on_host() {
+            return Err(PyValueError::new_err(format!(
+                "sample {index} has a tensor on a device, and the cache keeps host memory: \
+                 move it to the device in `transform`"
+            ))
+            .into());
+        }
         let mut tensor = batch.reserve(source.layout().clone())?;
-        copy(&source, tensor.as_bytes_mut()?)?;
+        source.copy_to(py, tensor.as_bytes_mut()?)?;
         Ok(tensor)
     })?;
     batch.set(copied);
-    Ok(internal::finish_heap_batch(batch)?.into_value())
+    let value = internal::finish_heap_batch(batch)?.into_value();
+    HEAP.set(heap);
+    Ok(value)
 }
 
 #[pyclass(frozen, module = "pinlane._native")]
@@ -69,10 +83,7 @@ impl Store {
         };
         // Unpickling runs the sample's own code, which may write.
         if !borrow || value.as_tagged().is_some() {
-            value = private_copy(value, |tensor, copy| {
-                copy.copy_from_slice(tensor.as_bytes()?);
-                Ok(())
-            })?;
+            value = value.try_map(pinlane::Store::private_copy)?;
         }
         let sample = tree::to_object(value, unpacker)?;
         Ok(Some((sample, self.audit.wants_recheck())))
@@ -87,17 +98,7 @@ impl Store {
         unpacker: &Object<'py>,
         keep: bool,
     ) -> Result<Object<'py>> {
-        let py = sample.py();
-        let value = private_copy(tree::to_value(sample, packer)?, |source, copy| {
-            if !source.is_on_host() {
-                return Err(PyValueError::new_err(format!(
-                    "sample {index} has a tensor on a device, and the cache keeps host memory: \
-                     move it to the device in `transform`"
-                ))
-                .into());
-            }
-            source.copy_to(py, copy)
-        })?;
+        let value = gather(sample.py(), index, tree::to_value(sample, packer)?)?;
         if keep {
             self.store.insert(index, &value)?;
         }

@@ -194,7 +194,7 @@ class Drawing(Made):
         (Made(lambda _: np.random.default_rng().random(3)), "differs each time"),
         (Made(lambda _: os.urandom(8)), "differs each time"),
         (Made(lambda _, row=torch.zeros(2): row.add_(1)), "differs each time"),  # noqa: B008
-        (Made(lambda index: index > 20 and os.urandom(8), 70), "sample 64 differs"),
+        (Made(lambda index: index > 20 and os.urandom(8), 130), "sample 128 differs"),
     ],
 )
 def test_a_random_dataset_is_refused(dataset, words, name):
@@ -220,7 +220,7 @@ def test_a_dataset_that_seeds_itself_is_accepted_and_few_samples_are_made_twice(
     cached = Cached(dataset)
     for _ in range(2):
         assert_same(list(cached), [seeded(index) for index in range(200)])
-    assert 1 <= dataset.calls - (200 + 16 + 3) <= 2
+    assert 1 <= dataset.calls - (200 + 16 + 1) <= 2
 
 
 def test_a_dataset_whose_batches_are_not_its_samples_is_refused():

@@ -114,7 +114,10 @@ class Cached(Dataset[Any]):
                 self._recheck(index, hit[0])
             return hit[0]
         if store.has_room():
-            return self._copy(index, self._make(index, store.wants_repeat()), keep=True)
+            sample = self._make(index, store.wants_repeat())
+            private = self._copy(index, sample, keep=True)
+            # Collation only reads, and the copy's memory can then serve the next miss.
+            return sample if borrow else private
         sample = self._dataset[index]
         # A transform may write to its sample, which may be a view of the dataset's own memory.
         return sample if self.transform is None else self._copy(index, sample)

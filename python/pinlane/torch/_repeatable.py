@@ -2,6 +2,7 @@
 
 import ctypes
 import pickle
+import random
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -31,18 +32,28 @@ def refuse_epochs(dataset: Any) -> None:
             raise ValueError(f"{path}.set_epoch suggests that samples change. {_ADVICE}")
 
 
-def _quick_states(generators: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads NumPy's global generator in place, which is many times cheaper than asking for it.
+def _state_bytes(generator: Any) -> tuple[int, int] | None:
+    """The address and length of the state of NumPy's or `random`'s global generator."""
+    if generator is random:
+        # Its twister follows the object's header.
+        twister, header = getattr(random.random, "__self__", None), object.__basicsize__
+        if type(twister) is random.Random:
+            return id(twister) + header, random.Random.__mro__[1].__basicsize__ - header
+    elif generator is _random.GLOBALS.get("numpy") and hasattr(generator, "get_bit_generator"):
+        bits = generator.get_bit_generator()
+        if type(bits) is generator.MT19937:
+            return bits.ctypes.state_address, _MT19937_BYTES
+    return None
 
-    That leaves out the spare normal number that it may hold, so one draw can go unseen.
+
+def _quick_states(generators: Mapping[str, Any]) -> dict[str, Any]:
+    """Reads the global twisters in place, which is many times cheaper than asking for them.
+
+    That leaves out the spare normal number that each may hold, so one draw can go unseen.
     """
-    numpy = _random.GLOBALS.get("numpy")
-    bits = numpy.get_bit_generator() if numpy and hasattr(numpy, "get_bit_generator") else None
-    if not (numpy and bits and type(bits) is numpy.MT19937):
-        return _random.raw_states(generators)
-    state = ctypes.string_at(bits.ctypes.state_address, _MT19937_BYTES)
-    states = _random.raw_states({name: it for name, it in generators.items() if it is not numpy})
-    return states | {name: state for name, it in generators.items() if it is numpy}
+    places = {name: at for name, it in generators.items() if (at := _state_bytes(it))}
+    states = _random.raw_states({name: it for name, it in generators.items() if name not in places})
+    return states | {name: ctypes.string_at(*at) for name, at in places.items()}
 
 
 def _is_same_state(before: Any, after: Any) -> bool:

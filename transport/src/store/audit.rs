@@ -14,7 +14,7 @@ const PROBES: usize = 8;
 /// The first samples are all made twice: a coin flip then goes unnoticed once in 65,536 runs.
 const EARLY_ENTRIES: u64 = 16;
 /// So is one in this many of the rest, for rarer randomness.
-const LATER_PERIOD: u64 = 64;
+const LATER_PERIOD: u64 = 128;
 /// A kept sample is made again about twice in an epoch, within these numbers of hits.
 const RECHECK_HITS: (u64, u64) = (16, 1024);
 /// A recheck that is not quick is followed by a pause of this many times its length.

@@ -6,6 +6,7 @@
 
 mod audit;
 mod budget;
+mod copy;
 mod entry;
 mod index;
 mod list;
