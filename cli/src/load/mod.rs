@@ -53,6 +53,10 @@ pub(crate) struct Load {
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u16).range(1..))]
     prefetch: u16,
 
+    /// Start on the next epoch as this one runs out
+    #[arg(long)]
+    prefetch_epochs: bool,
+
     /// Where batches are delivered: auto, cpu or cuda:N. auto takes a GPU if there is one
     #[arg(long, value_name = "DEVICE", default_value = "auto")]
     device: DeviceChoice,
@@ -91,6 +95,7 @@ impl Load {
             .drop_last(self.drop_last)
             .in_order(!self.unordered)
             .prefetch(self.prefetch.into())
+            .prefetch_epochs(self.prefetch_epochs)
             .shard(shard)
             .device(device)
             .pin_memory(self.pin_memory);

@@ -93,8 +93,15 @@ fn a_shuffle_follows_from_the_seed_alone() {
         crc32("--shuffle --seed 5 --workers 3 --batch-size 2"),
         shuffled
     );
+    assert_eq!(crc32("--shuffle --seed 5 --prefetch-epochs"), shuffled);
     assert_ne!(crc32("--shuffle --seed 6"), shuffled);
     assert_ne!(crc32("--seed 5"), shuffled);
+}
+
+#[test]
+fn prefetching_epochs_needs_workers() {
+    let mut command = pinlane("load good/label.npy --device cpu --prefetch-epochs --workers 0");
+    assert_fails(&mut command, 1, &["prefetch_epochs", "worker"]);
 }
 
 #[test]
