@@ -2,6 +2,7 @@
 
 import io
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -149,6 +150,23 @@ class DistinctStrings(Cycle):
 
     def __getitem__(self, index: int) -> Any:
         return [f"{index}/{column}" for column in range(256)]
+
+
+@dataclass
+class Box:
+    left: float
+    top: float
+    label: str
+
+
+class Objects(Cycle):
+    """Lists of 64 instances of a small class."""
+
+    def __init__(self, _: Path) -> None:
+        super().__init__([])
+
+    def __getitem__(self, index: int) -> Any:
+        return [Box(index / 2, top / 2, "cat") for top in range(64)]
 
 
 def unchanged(samples: list[Any]) -> list[Any]:

@@ -49,6 +49,7 @@ JOBS = {
     "strings": Job(data.repeated_strings, 32),
     "strings+not_collated": Job(data.repeated_strings, 32, _NOT_COLLATED),
     "strings+distinct": Job(data.DistinctStrings, 32),
+    "objects": Job(data.Objects, 32, _NOT_COLLATED),
 }
 
 

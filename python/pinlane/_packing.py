@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import array
 import copyreg
+import functools
 import importlib
 import io
 import pickle
@@ -35,10 +36,10 @@ PICKLE = "pickle"
 _ORDERED_DICT = "python.OrderedDict"
 
 
+@functools.cache
 def _tensor_packing() -> Any:
     """Imported at first use, because it imports torch."""
-    name = f"{__package__}._tensor_packing"
-    return sys.modules.get(name) or importlib.import_module(name)
+    return importlib.import_module(f"{__package__}._tensor_packing")
 
 
 class Packer:
@@ -73,10 +74,10 @@ class Packer:
         adapted: Adapted = None
         if torch and isinstance(obj, torch.Tensor):
             tensors = _tensor_packing()
-            if not self.exact:
+            if self.exact:
+                adapted = tensors.adapt_exactly(obj, self._shared is not None)
+            else:
                 adapted = tensors.adapt(obj)
-            elif not (self._shared and self._shared.may_hold(obj)):
-                adapted = tensors.adapt_exactly(obj)
         elif numpy and isinstance(obj, (numpy.ndarray, numpy.generic)):
             adapt = _numpy_packing.adapt_exactly if self.exact else _numpy_packing.adapt
             adapted = adapt(numpy, obj)
@@ -178,9 +179,13 @@ class _Pickler(ForkingPickler):
         self._numpy = numpy = sys.modules.get("numpy")
         self._array_types = (numpy.ndarray, numpy.memmap) if numpy else ()
         self._scalar_types = _numpy_packing.scalar_types(numpy) if numpy else {}
+        self._other_types: set[type] = set()
+        """Those met so far that are no arrays. A batch may have thousands of such objects."""
 
     def reducer_override(self, obj: Any) -> Any:
         cls = type(obj)
+        if cls in self._other_types:
+            return NotImplemented
         if number := self._scalar_types.get(cls):
             # NumPy's own reduction takes several times as long. Only it keeps a NaN's bits.
             value = number(obj)
@@ -192,7 +197,11 @@ class _Pickler(ForkingPickler):
             elements, order = _numpy_packing.as_bytes(self._numpy, obj)
             self.leaves.append(elements)
             return _take_array, (len(self.leaves) - 1, obj.dtype, obj.shape, order, cls)
-        reduced = self._views.reduce(obj) if self._views else NotImplemented
+        if not (self._views and isinstance(obj, self._views.TYPES)):
+            if cls not in self._array_types:
+                self._other_types.add(cls)
+            return NotImplemented
+        reduced = self._views.reduce(obj)
         return (_take_view, (reduced,)) if type(reduced) is int else reduced
 
 

@@ -55,12 +55,9 @@ class SharedStorages:
         # Kept open here, in case the consumer drops its own.
         self._referenced: dict[int, torch.UntypedStorage] = {}
 
-    def may_hold(self, tensor: torch.Tensor) -> bool:
-        return tensor.layout is torch.strided and tensor.is_cpu and tensor.is_shared()
-
     def reference(self, storage: Any) -> Reference | None:
         """`None` for a storage that has to be copied."""
-        if storage.device.type != "cpu" or not is_shared_on_purpose(storage):
+        if not is_shared_on_purpose(storage) or storage.device.type != "cpu":
             return None
         descriptor = _descriptor_of(storage)
         reference: Reference | None = None

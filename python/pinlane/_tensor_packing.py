@@ -98,8 +98,11 @@ def rebuild_tagged(tag: str, parts: tuple[Any, ...]) -> Tensor:
     return _with_grad(sparse, requires_grad)
 
 
-def adapt_exactly(tensor: Tensor) -> Adapted:
-    """A host tensor, if a copy in C order is the same in every respect."""
+def adapt_exactly(tensor: Tensor, keeps_sharing: bool) -> Adapted:
+    """A host tensor, if a copy in C order is the same in every respect.
+
+    With `keeps_sharing`, that is not so for a tensor in shared memory.
+    """
     is_only_bytes = (
         type(tensor) is Tensor
         and tensor.is_cpu
@@ -108,11 +111,17 @@ def adapt_exactly(tensor: Tensor) -> Adapted:
         and tensor.is_contiguous()
         and _travels_alone(tensor)
     )
-    return (tensor, "torch", tensor.untyped_storage()._cdata) if is_only_bytes else None
+    if not is_only_bytes:
+        return None
+    storage = tensor.untyped_storage()
+    return None if keeps_sharing and storage.is_shared() else (tensor, "torch", storage._cdata)
 
 
 class Views:
     """Collects the dense tensors that a pickler meets. The arguments are those of a `Packer`."""
+
+    TYPES = (Tensor, torch.TypedStorage, torch.UntypedStorage)
+    """What `reduce` may have a reduction for."""
 
     def __init__(
         self, device: str | None, empty: Callable[..., Tensor] | None, shared: SharedStorages | None

@@ -150,6 +150,8 @@ def test_irregular_samples_give_torchs_result_without_workers(collate_fn):
     one, tensor = torch.ones(2), torch.tensor
     cases = [
         [1, 2.5], [2.5, 1], [True, 2], [2, True], [2**63, 1], [1, None], [None], [1j], [],
+        [("a", "b"), ("", b"")], [["a", "b"], ("a", "é")], [("a", "b"), ("c",)], [("a",), (None,)],
+        [("a",), ("b", "c")], [("a",), "b"], [["a"], ["\ud800"]], ["", ""], [{"a": ["b"]}] * 2,
         ["a", None], ["a", 1.5, b"b"], ["a", one], ["\ud800", "b"], [("a", 1), ("b", 2)],
         [np.int32(1), np.float32(2)], [np.float64(1), 2.0], [np.str_("a"), np.str_("b")],
         [one, one.double()], [tensor([3], dtype=torch.uint8), tensor([300])], [one.long(), one],

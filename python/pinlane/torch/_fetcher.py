@@ -9,11 +9,11 @@ from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils.data import IterDataPipe, _DatasetKind, default_collate, graph_settings
+from torch.utils.data import IterDataPipe, Subset, _DatasetKind, default_collate, graph_settings
 
 from .._native import batch_seed
 from . import _random
-from ._cached import borrow_samples
+from ._cached import Cached, borrow_samples
 from ._interrupts import came_from_callee, is_interrupt
 from ._messages import Setup, describe_batch
 from ._rows import may_have_tables
@@ -87,7 +87,9 @@ class MapFetcher:
         self._dataset, self._setup = recipe.dataset, setup
         self._has_state = has_state(recipe.dataset)
         is_collated = recipe.auto_collation and recipe.collate_fn is default_collate
-        self._may_borrow = is_collated and not reader.is_consumer
+        self._may_borrow = (
+            is_collated and not reader.is_consumer and type(recipe.dataset) in (Cached, Subset)
+        )
         saved = pickle.loads(reader.state) if reader.state else {}
         if "dataset" in saved:
             recipe.dataset.load_state_dict(saved["dataset"])

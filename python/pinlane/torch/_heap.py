@@ -52,7 +52,7 @@ def _usage() -> tuple[float, int]:
 
 
 class Heap:
-    """Call `tend` after each piece of work."""
+    """Call `tend` after each piece of work, until it returns `False`."""
 
     def __init__(self) -> None:
         self._libc = _glibc()
@@ -70,13 +70,14 @@ class Heap:
         finally:
             self._libc.mallopt(_M_MMAP_MAX, _MMAP_MAX)
 
-    def tend(self) -> None:
+    def tend(self) -> bool:
         if self._libc and self._is_tuned:
             self._check_gain(self._libc)
         elif self._libc:
             self._untuned.append(_usage())
             if len(self._untuned) == _SKIPPED + _MEASURED:
                 self._decide(self._libc)
+        return self._libc is not None
 
     def _decide(self, libc: ctypes.CDLL) -> None:
         pairs = list(zip(self._untuned[_SKIPPED - 1 :], self._untuned[_SKIPPED:], strict=False))

@@ -81,13 +81,18 @@ class _Worker:
     def serve(self, source: RecipeSender | RecipeReceiver) -> None:
         # What goes wrong outside an order is the answer to every order that it spoils.
         broken = failure = self._attempt(self._prepare, source)
-        while (work := self._link.next()) is not None:
+        link, heap, tends_heap = self._link, self._heap, not self._is_thread
+        for work in iter(link.next, None):
             if isinstance(work, _native.EpochStart):
                 failure = broken or self._attempt(self._begin_epoch, work)
-            elif report := failure or self._attempt(self._answer, work):
-                self._link.fail(report)
-            if not self._is_thread:
-                self._heap.tend()
+            elif failure:
+                link.fail(failure)
+            else:
+                try:
+                    self._answer(work)
+                except Exception as error:
+                    link.fail(report_error(error, self._job.worker))
+            tends_heap = tends_heap and heap.tend()
 
     def _attempt(self, step: Any, *args: Any) -> bytes | None:
         try:
@@ -139,7 +144,8 @@ class _Worker:
     def _answer(self, order: _native.Order) -> None:
         assert self._fetcher is not None
         link, collate_fn, number = self._link, self._recipe.collate_fn, order.number
-        index = None if self._recipe.is_stream else order.indices()
+        fetcher, is_stream = self._fetcher, self._recipe.is_stream
+        index = None if is_stream else order.indices()
         timer = next(self._recorder.untimed, self._recorder)
         if self._may_gather and (tables := tables_of(self._recipe.dataset)):
             if timer:
@@ -151,10 +157,11 @@ class _Worker:
                 return
         try:
             try:
-                samples = self._fetcher.samples(number, timer.begin(index) if timer else index)
+                samples = fetcher.samples(number, timer.begin(index) if timer else index)
             finally:
-                self._fetcher.release()
-                if self._job.sends_state and (state := self._fetcher.state()):
+                if is_stream:
+                    fetcher.release()
+                if self._job.sends_state and (state := fetcher.state()):
                     link.attach_state(state)
             if samples is STREAM_ENDED:
                 link.end()

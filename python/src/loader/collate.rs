@@ -85,7 +85,7 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         // Looking at one sample first saves copying the images of a batch that torch must redo.
         match samples.first() {
             Some(first) if self.is_plain(first, 0) => {
-                let mut texts = Texts::new();
+                let mut texts = Texts::default();
                 let batch = self.column(&samples, Sequence::List, &mut texts)?;
                 Ok(batch.map(|batch| texts.attach_to(batch)))
             }
@@ -124,9 +124,13 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         &self,
         column: &[Object<'py>],
         sequence: Sequence,
-        texts: &mut Texts<'py, TensorMut>,
+        texts: &mut Texts<'py>,
     ) -> Result<Option<Value<TensorMut>>> {
         let first = &column[0];
+        let first_items = items(first).unwrap_or_default();
+        if !first_items.is_empty() && first_items.iter().all(is_text) {
+            return Ok(texts.table(column, first_items.len()));
+        }
         let mut fields = Vec::new();
         let mut gather = |field: &dyn Fn(&Object<'py>) -> Option<Object<'py>>, sequence| {
             fields.clear();
@@ -144,7 +148,7 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
                 map.insert(key.to_str()?, or_decline!(gather(&field, Sequence::List)?))?;
             }
             Ok(Some(map.into()))
-        } else if let Some(len @ 1..) = items(first).map(|items| items.len()) {
+        } else if let len @ 1.. = first_items.len() {
             let mut list = Vec::with_capacity(len);
             for index in 0..len {
                 list.push(or_decline!(gather(

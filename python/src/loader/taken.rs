@@ -28,7 +28,7 @@ pub(super) enum Kind {
 #[derive(Default)]
 pub(super) struct Content {
     /// The batch, until it has become a Python object.
-    value: Option<Value<pinlane::Tensor>>,
+    value: Option<Arc<Value<pinlane::Tensor>>>,
     batch: Option<Py<PyAny>>,
     placed: Option<Py<PyAny>>,
     pub receipts: Vec<Receipt>,
@@ -60,7 +60,7 @@ impl Taken {
             kind,
             is_packed: matches!(&value, Some(Value::Tagged(tag, _)) if tag == tree::PICKLE),
             content: Mutex::new(Content {
-                value,
+                value: value.map(Arc::new),
                 receipts,
                 ..Content::default()
             }),
@@ -140,7 +140,7 @@ impl Taken {
 
     #[getter]
     fn batch(&self, py: Python<'_>) -> Result<Option<Py<PyAny>>> {
-        // A copy, since making the object may run Python code, and so be interrupted.
+        // The value stays, since making the object may run Python code, and so be interrupted.
         let value = lock(&self.0.content).value.clone();
         let batch = match value {
             None => {

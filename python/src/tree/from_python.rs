@@ -300,7 +300,7 @@ fn measure<'py>(object: &Object<'py>, tally: &mut Tally) -> Result<()> {
 }
 
 /// The bytes of an exact `bytes`, or of an exact `str` that UTF-8 can hold.
-fn text_bytes<'a>(object: &'a Object<'_>) -> Option<&'a [u8]> {
+pub(super) fn text_bytes<'a>(object: &'a Object<'_>) -> Option<&'a [u8]> {
     match object.cast_exact::<PyString>() {
         Ok(text) => text.to_str().ok().map(str::as_bytes),
         Err(_) => Some(object.cast_exact::<PyBytes>().ok()?.as_bytes()),
@@ -308,7 +308,7 @@ fn text_bytes<'a>(object: &'a Object<'_>) -> Option<&'a [u8]> {
 }
 
 /// The value of a built-in scalar that the tree holds exactly.
-pub fn scalar<T>(object: &Bound<'_, PyAny>) -> Option<Value<T>> {
+fn scalar<T>(object: &Bound<'_, PyAny>) -> Option<Value<T>> {
     if let Ok(text) = object.cast_exact::<PyString>() {
         text.to_str().ok().map(Value::from)
     } else if let Ok(bytes) = object.cast_exact::<PyBytes>() {

@@ -15,7 +15,6 @@ pub use source::Source;
 pub use texts::{Sequence, Texts};
 pub use to_python::{to_batch, to_object};
 
-use from_python::scalar;
 use pinlane::{Error, ErrorKind, Value};
 use pyo3::{prelude::*, sync::PyOnceLock, types::PyType};
 

@@ -1,5 +1,7 @@
 //! A value tree as a Python object.
 
+use std::borrow::Borrow;
+
 use pinlane::{RaggedKind, Value};
 use pyo3::{
     IntoPyObjectExt,
@@ -9,10 +11,11 @@ use pyo3::{
     sync::PyOnceLock,
     types::{PyBytes, PyDict, PyList, PyTuple},
 };
+use smallvec::SmallVec;
 
 use super::{
     ArrayType, DICT, PICKLE, is_reserved, ragged_type, tagged_type,
-    texts::{TEXT_LIST, TEXT_TUPLE, WITH_TEXTS},
+    texts::{self, TEXT_LIST, TEXT_TABLE, TEXT_TUPLE, WITH_TEXTS},
 };
 use crate::{
     error::{Failure, Result},
@@ -33,19 +36,19 @@ pub fn to_object<'py>(value: Received, unpacker: &Object<'py>) -> Result<Object<
         unpacker: Some(unpacker),
         texts: &[],
     };
-    builder.object(value)
+    builder.object(&value)
 }
 
 /// Builds a loader's batch, and says whether it is still packed, for `_packing.unpack` to finish.
-pub fn to_batch(py: Python<'_>, value: Received) -> Result<(Object<'_>, bool)> {
+pub fn to_batch<'py>(py: Python<'py>, value: impl Borrow<Received>) -> Result<(Object<'py>, bool)> {
     let builder = Builder {
         py,
         arrays: None,
         unpacker: None,
         texts: &[],
     };
-    Ok(match value {
-        Value::Tagged(tag, packed) if tag == PICKLE => (builder.packed(*packed)?, true),
+    Ok(match value.borrow() {
+        Value::Tagged(tag, packed) if tag == PICKLE => (builder.packed(packed)?, true),
         value => (builder.object(value)?, false),
     })
 }
@@ -61,10 +64,10 @@ struct Builder<'a, 'py> {
 }
 
 impl<'py> Builder<'_, 'py> {
-    fn object(self, value: Received) -> Result<Object<'py>> {
+    fn object(self, value: &Received) -> Result<Object<'py>> {
         let py = self.py;
-        let all = |items: Vec<_>| -> Result<Vec<_>> {
-            items.into_iter().map(|item| self.object(item)).collect()
+        let all = |items: &[_]| -> Result<SmallVec<[_; 8]>> {
+            items.iter().map(|item| self.object(item)).collect()
         };
         Ok(match value {
             Value::None => py.None().into_bound(py),
@@ -72,17 +75,17 @@ impl<'py> Builder<'_, 'py> {
             Value::Int(value) => value.into_bound_py_any(py)?,
             Value::Float(value) => value.into_bound_py_any(py)?,
             Value::Str(text) => text.into_bound_py_any(py)?,
-            Value::Bytes(bytes) => PyBytes::new(py, &bytes).into_any(),
+            Value::Bytes(bytes) => PyBytes::new(py, bytes).into_any(),
             Value::List(items) => PyList::new(py, all(items)?)?.into_any(),
             Value::Tuple(items) => PyTuple::new(py, all(items)?)?.into_any(),
             Value::Map(map) => {
                 let dict = PyDict::new(py);
-                for (key, item) in map {
-                    dict.set_item(&*key, self.object(item)?)?;
+                for (key, item) in map.iter() {
+                    dict.set_item(key, self.object(item)?)?;
                 }
                 dict.into_any()
             }
-            Value::Tagged(tag, inner) => self.tagged(&tag, *inner)?,
+            Value::Tagged(tag, inner) => self.tagged(tag, inner)?,
             Value::Tensor(tensor) => self.array(tensor)?,
             Value::Ragged(ragged) => {
                 let kind = match ragged.kind() {
@@ -90,7 +93,7 @@ impl<'py> Builder<'_, 'py> {
                     _ => "embedding",
                 };
                 let (rows, cols) = (ragged.rows(), ragged.cols());
-                let (values, offsets) = ragged.into_parts();
+                let (values, offsets) = (ragged.values(), ragged.offsets());
                 let (values, offsets) = (self.array(values)?, self.array(offsets)?);
                 ragged_type(py)?.call1((kind, rows, cols, values, offsets))?
             }
@@ -102,7 +105,7 @@ impl<'py> Builder<'_, 'py> {
     }
 
     /// Builds the parts of a packed object, whose arrays are raw `pinlane.Tensor`s.
-    fn packed(self, parts: Received) -> Result<Object<'py>> {
+    fn packed(self, parts: &Received) -> Result<Object<'py>> {
         let arrays = Some(ArrayType::Pinlane);
         Self { arrays, ..self }.object(parts)
     }
@@ -114,12 +117,13 @@ impl<'py> Builder<'_, 'py> {
         }
     }
 
-    fn tagged(self, tag: &str, inner: Received) -> Result<Object<'py>> {
+    fn tagged(self, tag: &str, inner: &Received) -> Result<Object<'py>> {
         let inner = match tag {
             DICT => return self.dict(inner),
             WITH_TEXTS => return self.with_texts(inner),
-            TEXT_LIST => return Ok(PyList::new(self.py, self.column(&inner)?)?.into_any()),
-            TEXT_TUPLE => return Ok(PyTuple::new(self.py, self.column(&inner)?)?.into_any()),
+            TEXT_LIST | TEXT_TUPLE | TEXT_TABLE => {
+                return texts::build(self.py, self.texts, tag, inner);
+            }
             PICKLE | "python.ndarray" => self.packed(inner)?,
             // The parts of a sparse or quantized tensor are torch's, whatever `arrays` says.
             _ if tag.starts_with("python.torch.") => self.as_sent().object(inner)?,
@@ -131,7 +135,7 @@ impl<'py> Builder<'_, 'py> {
         })
     }
 
-    fn dict(self, inner: Received) -> Result<Object<'py>> {
+    fn dict(self, inner: &Received) -> Result<Object<'py>> {
         let Some([Value::List(keys), Value::List(values)]) = pair(inner) else {
             return Err(malformed(DICT));
         };
@@ -139,35 +143,27 @@ impl<'py> Builder<'_, 'py> {
             return Err(malformed(DICT));
         }
         let dict = PyDict::new(self.py);
-        for (key, value) in keys.into_iter().zip(values) {
+        for (key, value) in keys.iter().zip(values) {
             // A NumPy scalar that is a key must stay a scalar, to be found again.
             dict.set_item(self.as_sent().object(key)?, self.object(value)?)?;
         }
         Ok(dict.into_any())
     }
 
-    fn with_texts(self, inner: Received) -> Result<Object<'py>> {
-        let Some([Value::List(texts), batch]) = pair(inner) else {
+    fn with_texts(self, inner: &Received) -> Result<Object<'py>> {
+        let Some([Value::Bytes(texts), batch]) = pair(inner) else {
             return Err(malformed(WITH_TEXTS));
         };
-        let texts = texts.into_iter().map(|text| self.object(text));
-        let texts = &texts.collect::<Result<Vec<_>>>()?;
+        let texts = &texts::unpack(self.py, texts)?;
         Builder { texts, ..self }.object(batch)
     }
 
-    fn column(&self, indices: &Received) -> Result<Vec<&Object<'py>>> {
-        let (indices, _) = indices.as_bytes().unwrap_or_default().as_chunks();
-        let text = |&index| self.texts.get(u32::from_le_bytes(index) as usize);
-        let texts: Option<_> = indices.iter().map(text).collect();
-        texts.ok_or_else(|| malformed(WITH_TEXTS))
-    }
-
     /// An array that the library is not installed for, or cannot hold, stays a `pinlane.Tensor`.
-    fn array(self, tensor: pinlane::Tensor) -> Result<Object<'py>> {
+    fn array(self, tensor: &pinlane::Tensor) -> Result<Object<'py>> {
         let sent_as = ArrayType::of(tensor.layout());
         let wanted = (self.arrays).filter(|&library| library != sent_as.library());
         let wanted = wanted.unwrap_or(sent_as);
-        let tensor = Bound::new(self.py, Tensor(tensor))?;
+        let tensor = Bound::new(self.py, Tensor(tensor.clone()))?;
         let converted = match wanted.library() {
             ArrayType::Pinlane => None,
             ArrayType::Numpy => as_numpy(&tensor, wanted)?,
@@ -177,14 +173,14 @@ impl<'py> Builder<'_, 'py> {
     }
 }
 
-fn pair(value: Received) -> Option<[Received; 2]> {
+fn pair(value: &Received) -> Option<&[Received; 2]> {
     match value {
-        Value::Tuple(items) => items.try_into().ok(),
+        Value::Tuple(items) => items[..].try_into().ok(),
         _ => None,
     }
 }
 
-fn malformed(tag: &str) -> Failure {
+pub(super) fn malformed(tag: &str) -> Failure {
     PyValueError::new_err(format!(
         "the value under the reserved tag {tag:?} is malformed"
     ))
