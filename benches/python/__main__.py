@@ -52,6 +52,7 @@ IN_SUMMARY: dict[str, Run] = {
 }
 AFTER_SUMMARY: dict[str, Run] = {
     "spawn": lambda rounds, _: _compare("startup", max(rounds - 1, 1)),
+    "epochs": lambda rounds, _: _compare("epochs", max(rounds // 3, 1)),
     "diagnosis": partial(_compare, "diagnosis"),
     "list": lambda rounds, _: _compare("lists", rounds),
     "idle": lambda rounds, seconds: _compare("idle", rounds, 1.5 * seconds),

@@ -2,6 +2,7 @@
 
 mod arena;
 mod channel;
+mod collate;
 mod error;
 mod fence;
 mod guarded;
@@ -19,6 +20,7 @@ mod shared_list;
 mod stats;
 mod store;
 mod subscriber;
+mod target;
 mod tensor;
 mod tree;
 
@@ -56,6 +58,7 @@ mod _native {
         arena::Arena,
         channel::{Receiver, Sender},
         clean,
+        collate::collate,
         error::{ClosedError, Error, PeerDiedError},
         fence::{Fence, Fencer},
         loader::{

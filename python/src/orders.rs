@@ -13,7 +13,7 @@ const TAIL: &[u8] = b"e.";
 
 /// The pickle of a list of 32-bit integers, or `None` for anything else.
 #[pyfunction]
-pub fn pickle_indices<'py>(indices: &Bound<'py, PyAny>) -> Option<Bound<'py, PyBytes>> {
+pub fn pickle_indices(indices: &Bound<'_, PyAny>) -> Option<Vec<u8>> {
     let indices = indices.cast_exact::<PyList>().ok()?;
     let mut pickle = Vec::with_capacity(HEAD.len() + 5 * indices.len() + TAIL.len());
     pickle.extend_from_slice(HEAD);
@@ -23,7 +23,19 @@ pub fn pickle_indices<'py>(indices: &Bound<'py, PyAny>) -> Option<Bound<'py, PyB
         pickle.extend_from_slice(&[INTEGER, a, b, c, d]);
     }
     pickle.extend_from_slice(TAIL);
-    Some(PyBytes::new(indices.py(), &pickle))
+    Some(pickle)
+}
+
+/// The pickle of any indices. `write` is called for those that [`pickle_indices`] declines.
+pub fn pickle_order(indices: &Bound<'_, PyAny>, write: &Bound<'_, PyAny>) -> PyResult<Vec<u8>> {
+    match pickle_indices(indices) {
+        Some(pickle) => Ok(pickle),
+        None => Ok(write
+            .call1((indices,))?
+            .cast::<PyBytes>()?
+            .as_bytes()
+            .into()),
+    }
 }
 
 /// `pickle.loads`, which is not called for what [`pickle_indices`] wrote.

@@ -51,7 +51,7 @@ impl<'a, 'py, S: Sends> Outlet<'a, 'py, S> {
             return self.copy_from_device(source);
         }
         let mut copy = self.reserve(source.layout())?;
-        source.read(self.py, |array| Ok(array.copy_into(&mut copy, 0)?))?;
+        source.copy_to(self.py, copy.as_bytes_mut()?)?;
         Ok(copy)
     }
 

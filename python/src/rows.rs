@@ -2,7 +2,7 @@
 //!
 //! Whatever torch would refuse or treat specially is declined with `None`, and is then left to torch.
 
-use pinlane::{DType, Layout, TensorMut, Value};
+use pinlane::{DType, Layout, Value};
 use pyo3::{
     prelude::*,
     sync::PyOnceLock,
@@ -13,14 +13,10 @@ use smallvec::SmallVec;
 use crate::{
     error::Result,
     interop::{Array, Torch, buffer},
-    outlet::{Outlet, Sends},
-    tree::ArrayType,
+    target::{Target, TorchMemory},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
-
-/// torch copies a row of more elements than this with several threads, where it has them.
-const SERIAL_ELEMENTS: usize = 32768;
 
 /// What `pinlane.torch._rows.tables_of` returns.
 #[derive(FromPyObject)]
@@ -33,7 +29,7 @@ struct Column<'py> {
 }
 
 /// The rows that a batch takes from each of a dataset's tensors.
-pub struct Rows<'py> {
+struct Rows<'py> {
     torch: &'static Torch,
     columns: SmallVec<[Column<'py>; 4]>,
     /// Each is inside every tensor.
@@ -41,7 +37,7 @@ pub struct Rows<'py> {
 }
 
 impl<'py> Rows<'py> {
-    pub fn select(Tables(tensors, subsets): Tables<'py>, indices: &Object<'py>) -> Option<Self> {
+    fn select(Tables(tensors, subsets): Tables<'py>, indices: &Object<'py>) -> Option<Self> {
         let torch = Torch::get(indices.py()).ok()?;
         let indices = indices.cast_exact::<PyList>().ok()?;
         let mut places = Vec::with_capacity(indices.len());
@@ -70,54 +66,45 @@ impl<'py> Rows<'py> {
             rows: rows.collect::<Option<_>>()?,
         })
     }
+}
 
-    fn copy(&self, column: &Column<'py>, target: &mut [u8]) -> Result<()> {
-        self.torch.read(&column.tensor, |view| {
-            Ok(view.strided()?.copy_rows_to(&self.rows, target)?)
-        })
+impl Column<'_> {
+    fn has_rows_in_c_order(&self) -> bool {
+        let strides =
+            (self.tensor.call_method0("stride")).and_then(|it| it.extract::<Vec<usize>>());
+        strides.is_ok_and(|it| it.get(1..) == self.layout.strides().get(1..))
     }
+}
 
-    /// The batch in a worker's arenas.
-    pub fn in_arena<S: Sends>(&self, outlet: &Outlet<'_, 'py, S>) -> Result<Value<TensorMut>> {
-        let mut batch = Vec::with_capacity(self.columns.len());
-        for column in &self.columns {
-            let mut block = outlet.reserve(&ArrayType::Torch.mark(column.layout.clone()))?;
-            self.copy(column, block.as_bytes_mut()?)?;
-            batch.push(Value::Tensor(block));
-        }
-        Ok(Value::List(batch))
-    }
-
-    /// Whether `torch.stack` would be no faster, and would give C order.
-    fn suits_torchs_memory(&self, column: &Column<'py>) -> Result<bool> {
-        let layout = &column.layout;
-        // Images and volumes keep their channels last, even where there is only one.
-        let may_be_channels_last = matches!(layout.shape().len(), 4 | 5) && {
-            let strides: Vec<usize> = column.tensor.call_method0("stride")?.extract()?;
-            strides.get(1..) != layout.strides().get(1..)
-        };
-        Ok(!may_be_channels_last && layout.len() / self.rows.len() <= SERIAL_ELEMENTS)
-    }
+/// The batch of `indices`, which is a list of tensors.
+pub fn gather<'py, T: Target<'py>>(
+    target: &T,
+    tables: Tables<'py>,
+    indices: &Object<'py>,
+) -> Result<Option<Value<T::Leaf>>> {
+    let suits =
+        |it: &Column<'_>| target.suits(&it.layout.shape()[1..], || it.has_rows_in_c_order());
+    let Some(rows) = Rows::select(tables, indices).filter(|it| it.columns.iter().all(suits)) else {
+        return Ok(None);
+    };
+    let made = rows.columns.into_iter().map(|column| {
+        let leaf = target.make(column.layout, |bytes| {
+            rows.torch.read(&column.tensor, |view| {
+                view.strided()?.copy_rows_to(&rows.rows, bytes)?;
+                Ok(Some(()))
+            })
+        });
+        Ok(leaf?.map(Value::Tensor))
+    });
+    Ok(made.collect::<Result<Option<_>>>()?.map(Value::List))
 }
 
 /// The batch in torch's own memory, or `None` if that takes torch.
 #[pyfunction]
-pub fn gather_rows<'py>(
-    tables: Tables<'py>,
-    indices: &Object<'py>,
-) -> Result<Option<Vec<Object<'py>>>> {
-    let Some(rows) = Rows::select(tables, indices) else {
-        return Ok(None);
-    };
-    let mut batch = Vec::with_capacity(rows.columns.len());
-    for column in &rows.columns {
-        if !rows.suits_torchs_memory(column)? {
-            return Ok(None);
-        }
-        let fill = |target: &mut [u8]| rows.copy(column, target);
-        batch.push(rows.torch.make_like(&column.tensor, &column.layout, fill)?);
-    }
-    Ok(Some(batch))
+pub fn gather_rows<'py>(tables: Tables<'py>, indices: &Object<'py>) -> Result<Option<Object<'py>>> {
+    let target = TorchMemory(indices.py());
+    let batch = gather(&target, tables, indices)?;
+    Ok(batch.map(|it| target.finish(it)).transpose()?)
 }
 
 /// The layout of a host tensor that is no more than its elements.

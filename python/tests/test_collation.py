@@ -120,33 +120,47 @@ def outcome(function):
         return type(error)
 
 
-def assert_collated_like_torch(cases, collate_fn):
+def assert_collated_like_torch(cases, collate_fn, workers=1):
     """Each case is a list of samples."""
     samples = [sample for case in cases for sample in case]
     numbers = iter(range(len(samples)))
     indices = [[next(numbers) for _ in case] for case in cases]
-    batches = iter(DataLoader(samples, batch_sampler=indices, num_workers=1, collate_fn=collate_fn))
+    batches = iter(
+        DataLoader(samples, batch_sampler=indices, num_workers=workers, collate_fn=collate_fn)
+    )
     for case in cases:
         want = outcome(functools.partial(default_collate, case))
-        assert_same(outcome(batches.__next__), want, f"the batch of {[type(it) for it in case]}")
+        got = outcome(batches.__next__)
+        assert_same(got, want, f"the batch of {[type(it) for it in case]}")
+        assert workers or strides_of(got) == strides_of(want)
+
+
+def strides_of(batch):
+    if isinstance(batch, torch.Tensor):
+        return batch.stride()
+    items = batch.values() if isinstance(batch, dict) else batch
+    return [strides_of(it) for it in items] if isinstance(batch, dict | list) else None
 
 
 both_ways = pytest.mark.parametrize("collate_fn", [None, own_collate])
+every_way = pytest.mark.parametrize(
+    ("collate_fn", "workers"), [(None, 1), (own_collate, 1), (None, 0)]
+)
 
 
-@both_ways
+@every_way
 @generated(3)
 # torch 2.4's own collation of NumPy's booleans warns.
 @pytest.mark.filterwarnings("ignore:In future, it will be an error:DeprecationWarning")
-def test_generated_samples_collate_as_in_torch(collate_fn, rng):
+def test_generated_samples_collate_as_in_torch(collate_fn, workers, rng):
     values, makers = np.random.default_rng(0), [any_maker(rng) for _ in range(300)]
     cases = [[make(values) for _ in range(rng.choice([1, 2, 3, 9]))] for make in makers]
-    assert_collated_like_torch(cases, collate_fn)
+    assert_collated_like_torch(cases, collate_fn, workers)
 
 
-@both_ways
+@every_way
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
-def test_irregular_samples_give_torchs_result_without_workers(collate_fn):
+def test_irregular_samples_give_torchs_result_without_workers(collate_fn, workers):
     one, tensor = torch.ones(2), torch.tensor
     cases = [
         [1, 2.5], [2.5, 1], [True, 2], [2, True], [2**63, 1], [1, None], [None], [1j], [],
@@ -166,11 +180,12 @@ def test_irregular_samples_give_torchs_result_without_workers(collate_fn):
         [one.to_sparse()] * 2, [torch.nested.nested_tensor([one])] * 2,
         [(1, 2), (3,)], [(1,), (2, 3)], [(1, 2), [3, 4]], [[1, 2], (3, 4)], [(1, 2), "ab"],
         [{"a": 1}, {"b": 1}], [{"a": 1}, {"b": 3, "a": 2}], [{"a": 1}, (1,)], [{}, {}], [(), ()],
+        [torch.rand(4, 4, 3).permute(2, 0, 1)] * 2, [torch.rand(4, 4, 1).permute(2, 0, 1)] * 2,
         [range(2), range(2)], [bytearray(b"ab")] * 2,
         [{"\ud800": 1}] * 2, [np.array([None])] * 2, [np.ma.masked_array([1, 2])] * 2,
     ]  # fmt: skip
     # An older torch stacks a long column in another way than a short one.
-    assert_collated_like_torch(cases + [case * 8 for case in cases], collate_fn)
+    assert_collated_like_torch(cases + [case * 8 for case in cases], collate_fn, workers)
 
 
 def test_a_very_deep_sample_is_left_to_torch():

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils.data._utils import collate
 
 from .. import _native
@@ -49,6 +50,16 @@ def may_collate_natively() -> bool:
             for native in _NATIVE_TYPES
         )
     return _map_is_torchs and not torch._C._is_torch_function_mode_enabled()
+
+
+def may_replace_torch() -> bool:
+    """Whether no mode of this thread would notice that torch's operations are left out."""
+    return (
+        may_collate_natively()
+        and not torch._C._len_torch_dispatch_stack()
+        and forward_ad._current_level < 0
+        and torch._C._get_default_device() == "cpu"
+    )
 
 
 def install_hook(worker: _native.Worker) -> None:

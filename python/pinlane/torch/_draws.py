@@ -29,6 +29,8 @@ class Draws:
         self._numbered: Iterator[tuple[int, Any]] | None = None
         self._is_exhausted = False
         self._killed_by: str | None = None
+        self._is_steady = False
+        """Whether the next draw takes no more than the sampler's next item."""
 
     def _generators_to_watch(self) -> dict[str, Any]:
         """Those that it takes to draw the epoch again."""
@@ -62,9 +64,12 @@ class Draws:
         try:
             store.extend(items)
         except BaseException as error:
-            if came_from_callee(error) and not self._survives(error):
-                self._killed_by = type(error).__name__
+            self._note_failure(error)
             raise
+
+    def _note_failure(self, error: BaseException) -> None:
+        if came_from_callee(error) and not self._survives(error):
+            self._killed_by = type(error).__name__
 
     def _note_starts(self, before: dict[str, Any]) -> None:
         after = _random.snapshot(self._watched)
@@ -76,7 +81,17 @@ class Draws:
 
     def get(self, number: int) -> Any:
         """A batch's indices, or `ENDED`. The same number may be asked again, but no lower one."""
-        backlog = self._backlog
+        backlog, numbered = self._backlog, self._numbered
+        if self._is_steady and numbered and backlog[-1][0] + 1 == number and not self._killed_by:
+            # `_draw`, without the calls that a small batch would notice.
+            try:
+                backlog.extend(islice(numbered, 1))
+            except BaseException as error:
+                self._note_failure(error)
+                raise
+            if backlog[-1][0] < number:
+                self._is_exhausted = True
+                return ENDED
         while backlog[0][0] < number:
             if len(backlog) > 1:
                 backlog.popleft()
@@ -103,6 +118,7 @@ class Draws:
         draw = self._draw_first if is_first else self._advance
         if self._private and (is_first or self._sampling.may_use_globals_later):
             return self._private.call(draw)
+        self._is_steady = type(self) is Draws and not (is_first or self._before_first)
         return draw()
 
     def _draw_first(self) -> bool:

@@ -64,7 +64,7 @@ class Reader(NamedTuple):
     """Who reads, and how far its predecessor got."""
 
     number: int = 0
-    count: int = 1
+    readers: int = 1
     batches: int = 0
     state: bytes | None = None
     fresh_seed: int | None = None
@@ -205,7 +205,7 @@ class StreamFetcher:
             self._items, self._checksum_before = [], self._checksum
             self._number, self._batches = number, self._batches + 1
         if setup.batch_seed is not None:
-            place = (self._batches - 1) * reader.count + reader.number
+            place = (self._batches - 1) * reader.readers + reader.number
             _random.seed_globals(batch_seed(setup.batch_seed, setup.epoch, place))
         items, size = self._items, setup.stream_batch_size or 1
         try:

@@ -3,12 +3,13 @@
 import pickle
 from typing import Any
 
-from torch.utils.data import IterDataPipe, MapDataPipe, graph_settings
+from torch.utils.data import IterDataPipe, MapDataPipe, default_collate, graph_settings
 
-from .._native import Progress, Taken, gather_rows
+from .._native import Progress, Taken, collate, gather_rows
 from . import _random
+from ._collate import may_replace_torch
 from ._draws import ENDED
-from ._fetcher import STREAM_ENDED, Reader, Recipe, open_fetcher
+from ._fetcher import STREAM_ENDED, MapFetcher, Reader, Recipe, StreamFetcher, open_fetcher
 from ._interrupts import is_interrupt
 from ._iterator import EpochIterator, Prepared
 from ._messages import Setup
@@ -29,7 +30,9 @@ class _Reading:
     def _open(self, state: bytes | None) -> None:
         batches = self._progress.position().workers[0].batches
         reader = Reader(batches=batches, state=state, is_consumer=True)
-        self.fetcher = self.with_own_seeds(open_fetcher, self._recipe, self._setup, reader)
+        self.fetcher: MapFetcher | StreamFetcher = self.with_own_seeds(
+            open_fetcher, self._recipe, self._setup, reader
+        )
 
     def with_own_seeds(self, function: Any, *args: Any) -> Any:
         """With `seeding="batch"`, the caller's own draws must not depend on the loader's."""
@@ -94,6 +97,10 @@ class LocalIterator(EpochIterator):
         self._may_gather = self._recipe.may_gather
         epoch.local_state = self._reading.state
         self._placement.settle(self._pin_memory, has_workers=False)
+        recipe, is_placed = self._recipe, self._pin_memory or self._placement.device
+        is_seeded = epoch.setup.batch_seed is not None
+        self._is_plain = not (recipe.is_stream or recipe.is_stateful or is_seeded or is_placed)
+        """Whether there is nothing to do for a batch but to make it."""
 
     def _take(self) -> Prepared:
         progress, taken, reading = self._progress, self._taken, self._reading
@@ -108,8 +115,13 @@ class LocalIterator(EpochIterator):
                 if index is ENDED:
                     draws.check_complete()
                     return progress.open_turn(is_end=True), None, None
-            reading.begin(taken.turn)
+            if not self._is_plain:
+                reading.begin(taken.turn)
         try:
+            if self._is_plain:
+                if made is None:
+                    made = taken.placed = self._make(taken.number, index)
+                return taken, made[0], made[1]
             if made is None:
                 made = taken.placed = reading.with_own_seeds(self._make, taken.number, index)
             reading.fetcher.release()
@@ -139,7 +151,9 @@ class LocalIterator(EpochIterator):
                     return samples, None
                 if timer:
                     timer.fetched(samples)
-                batch = self._collate_fn(samples)
+                is_default = self._collate_fn is default_collate and may_replace_torch()
+                if not is_default or (batch := collate(samples)) is None:
+                    batch = self._collate_fn(samples)
                 if timer:
                     timer.end()
                 return batch, None

@@ -5,9 +5,11 @@ import os
 import pickle
 import time
 import traceback
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch._C._autograd import _profiler_enabled
 from torch.utils.data import IterDataPipe, MapDataPipe, _utils, dataloader
 
 from .._native import Position, Replies, Taken
@@ -82,6 +84,8 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
     def _begin_epoch(self, loader: Any, carried: Position | None) -> None:
         self._failure: str | None = None
         self._end: Taken | None = None
+        self._plain_draw: Callable[[int], Any] | None = None
+        """Set while batches may take the short way through `_prepare`."""
         epoch = self._open_epoch(loader, carried is None, carried)
         workers = self._running or self._start_workers(loader)
         workers.epoch = epoch.setup.epoch
@@ -90,7 +94,7 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
         if self._guesser:
             self._guesser.begin(loader, epoch.setup)
         self._replies = replies = workers.engine.begin_epoch(setup, epoch.progress, stream_order)
-        replies.order(self._order)
+        replies.order(self._draw, self._orders.write)
         if carried is None:
             workers.await_forked()
         self._stage = self._placement.stage(replies.look_ahead)
@@ -142,13 +146,34 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             return None
         return replies.close().carried_over()
 
-    def _order(self, number: int) -> bytes | None:
+    def _draw(self, number: int) -> Any:
         assert self._epoch.draws is not None
         index = self._epoch.draws.get(number)
-        order = None if index is ENDED else self._orders.write(index)
         if self._guesser:
-            self._guesser.note(number, order)
-        return order
+            self._guesser.note(number, None if index is ENDED else self._orders.write(index))
+        return index
+
+    def _plain_drawer(self) -> Callable[[int], Any] | None:
+        """It must not refer to this iterator, whose workers stop when the user lets go of it."""
+        draws = self._epoch.draws
+        return draws.get if draws and not (self._timeout or self._guesser) else None
+
+    def _prepare(self) -> Prepared:
+        """The usual batch takes one native call. Anything else is left for `_take` to meet."""
+        replies, draw = self._replies, self._plain_draw
+        if draw and replies and not _profiler_enabled():
+            try:
+                taken = replies.take_plain(self._running, draw, self._orders.write)
+            except RuntimeError:
+                self._stop_if_failed()
+                raise
+            try:
+                if taken:
+                    return taken, taken.batch, None
+            except Exception as error:
+                if is_interrupt(error):
+                    raise
+        return super()._prepare()
 
     def _take(self) -> Prepared:
         replies = self._replies
@@ -156,9 +181,10 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
             return self._finish()
         taken = self._wait()
         if taken.is_end:
-            self._end = taken
+            self._plain_draw, self._end = None, taken
             return self._finish()
-        replies.order(self._order)
+        replies.order(self._draw, self._orders.write)
+        self._plain_draw = None if self._placement.is_needed_for(taken) else self._plain_drawer()
         try:
             if (report := taken.failure) is not None:
                 raise_reported(report)
@@ -195,11 +221,14 @@ class ParallelIterator(EpochIterator, dataloader._MultiProcessingDataLoaderIter)
                         f"waiting for {workers.describe_awaited()}{workers.awaited_stacks()}"
                     )
         except RuntimeError:
-            if workers.failure:
-                self._failure = workers.failure
-                self._shutdown_workers(_HURRIED_SECONDS)
+            self._stop_if_failed()
             raise
         return taken
+
+    def _stop_if_failed(self) -> None:
+        if self._running and self._running.failure:
+            self._failure = self._running.failure
+            self._shutdown_workers(_HURRIED_SECONDS)
 
     def _close_epoch(self) -> None:
         if self._replies:

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.autograd import forward_ad
 from torch.utils.data import Subset, TensorDataset
 
-from ._collate import may_collate_natively
+from ._collate import may_replace_torch
 from ._random import numpy  # type: ignore[attr-defined]
 
 Tables = tuple[tuple[Any, ...], list[Any]]
@@ -51,9 +50,7 @@ def tables_of(dataset: Any) -> Tables | None:
         and not hasattr(dataset, "__getitems__")
         and type(dataset.tensors) in (tuple, list)
         and torch.Tensor.__getitem__ is _INDEX_TENSOR
-        and may_collate_natively()
-        and not torch._C._len_torch_dispatch_stack()
-        and forward_ad._current_level < 0
+        and may_replace_torch()
     ):
         return tuple(dataset.tensors), subsets
     return None

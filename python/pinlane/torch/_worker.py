@@ -85,18 +85,13 @@ class _Worker:
         for work in iter(link.next, None):
             if isinstance(work, _native.EpochStart):
                 failure = broken or self._attempt(self._begin_epoch, work)
-            elif failure:
-                link.fail(failure)
-            else:
-                try:
-                    self._answer(work)
-                except Exception as error:
-                    link.fail(report_error(error, self._job.worker))
+            elif report := failure or self._attempt(self._answer, work):
+                link.fail(report)
             tends_heap = tends_heap and heap.tend()
 
-    def _attempt(self, step: Any, *args: Any) -> bytes | None:
+    def _attempt(self, step: Any, argument: Any) -> bytes | None:
         try:
-            step(*args)
+            step(argument)
         except Exception as error:
             return report_error(error, self._job.worker)
         return None

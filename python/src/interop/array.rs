@@ -1,6 +1,6 @@
 //! A foreign array, whichever protocol it speaks.
 
-use pinlane::{Device, Error, ErrorKind, Layout, Strided, TensorMut, dlpack::View};
+use pinlane::{Device, Error, ErrorKind, Layout, Strided, copy_bytes, dlpack::View};
 
 use super::buffer::Buffer;
 
@@ -45,15 +45,14 @@ impl Array<'_> {
         }
     }
 
-    /// Copies a host array, in C order, into `target` from byte `offset` on.
+    /// Copies a host array, in C order, into its `part` of a tensor of `total` bytes.
     #[inline]
-    pub fn copy_into(&self, target: &mut TensorMut, offset: usize) -> pinlane::Result<()> {
-        if let Some(bytes) = self.as_bytes() {
-            return target.write_at(offset, bytes);
+    pub fn copy_to(&self, part: &mut [u8], total: usize) -> pinlane::Result<()> {
+        match self.as_bytes().filter(|bytes| bytes.len() == part.len()) {
+            Some(bytes) => copy_bytes(part, bytes, total),
+            None => self.strided()?.copy_to(part, total)?,
         }
-        let total = target.layout().byte_len();
-        let part = &mut target.as_bytes_mut()?[offset..][..self.layout().byte_len()];
-        self.strided()?.copy_to(part, total)
+        Ok(())
     }
 
     /// The description of an array on a device, for a copy that runs without the GIL.

@@ -17,7 +17,7 @@ use pyo3::{
     ffi, intern,
     prelude::*,
     sync::PyOnceLock,
-    types::{IntoPyDict, PyCapsule, PyTuple},
+    types::{IntoPyDict, PyCapsule, PyDict, PyTuple},
 };
 
 use super::{
@@ -59,8 +59,9 @@ pub struct Torch {
     tensor_type: Py<PyAny>,
     offsets: PyOnceLock<Option<Offsets>>,
     untyped_storage: Py<PyAny>,
-    /// `Tensor.new_empty`, as torch defines it natively.
-    new_empty: Py<PyAny>,
+    empty: Py<PyAny>,
+    /// For each of `dtypes`, the keywords with which `empty` makes a host tensor.
+    host_options: Vec<Py<PyDict>>,
     /// Whether this torch lets a tensor name its axes.
     has_named_axes: bool,
     exchange: Option<Exchange>,
@@ -82,29 +83,34 @@ impl Torch {
             let tensor_type = module.getattr("Tensor")?;
             let to_capsule = py.import("torch.utils.dlpack")?.getattr("to_dlpack")?;
             let from_capsule = module.getattr("_C")?.getattr("_from_dlpack")?;
-            let is_exchanged = |dtype: &DType| -> PyResult<_> {
-                let options = [("dtype", module.getattr(dtype.name())?)].into_py_dict(py)?;
-                options.set_item("device", "cpu")?;
-                let empty = module.call_method("empty", (0,), Some(&options))?;
-                from_capsule.call1((to_capsule.call1((empty,))?,))
+            let functions = module.getattr("_C")?.getattr("_VariableFunctions")?;
+            let (empty, host) = (
+                functions.getattr("empty")?,
+                module.call_method1("device", ("cpu",))?,
+            );
+            let options_if_known = |dtype: DType| -> PyResult<_> {
+                let options = [("dtype", &module.getattr(dtype.name())?), ("device", &host)];
+                let options = options.into_py_dict(py)?;
+                // Making a tensor of `complex32` warns that the dtype is experimental.
+                if dtype != DType::Complex32 {
+                    let tensor = empty.call((0,), Some(&options))?;
+                    from_capsule.call1((to_capsule.call1((tensor,))?,))?;
+                }
+                Ok((dtype, options.unbind()))
             };
-            // Making a tensor of `complex32` warns that the dtype is experimental.
-            let is_known =
-                |dtype: &DType| *dtype == DType::Complex32 || is_exchanged(dtype).is_ok();
+            let known = DType::ALL
+                .iter()
+                .filter_map(|&it| options_if_known(it).ok());
+            let (dtypes, host_options) = known.unzip();
             Ok(Self {
-                dtypes: DType::ALL.iter().copied().filter(is_known).collect(),
+                dtypes,
+                host_options,
                 to_capsule: to_capsule.unbind(),
                 from_capsule: from_capsule.unbind(),
-                stack: module
-                    .getattr("_C")?
-                    .getattr("_VariableFunctions")?
-                    .getattr("stack")?
-                    .unbind(),
+                stack: functions.getattr("stack")?.unbind(),
+                empty: empty.unbind(),
                 offsets: PyOnceLock::new(),
                 untyped_storage: tensor_type.getattr("untyped_storage")?.unbind(),
-                new_empty: (module.getattr("_C")?.getattr("TensorBase")?)
-                    .getattr("new_empty")?
-                    .unbind(),
                 has_named_axes: tensor_type.hasattr("has_names")?,
                 exchange: Exchange::of(&tensor_type),
                 tensor_type: tensor_type.unbind(),
@@ -198,26 +204,33 @@ impl Torch {
         }
     }
 
-    /// A new tensor in torch's own memory, on the host like `model`. `fill` writes all its bytes.
-    pub fn make_like<'py>(
+    /// A new host tensor in torch's own memory, and the outcome of `fill`, which writes its bytes.
+    pub fn make<'py, R>(
         &self,
-        model: &Bound<'py, PyAny>,
+        py: Python<'py>,
         layout: &Layout,
-        fill: impl FnOnce(&mut [u8]) -> Result<()>,
-    ) -> Result<Bound<'py, PyAny>> {
-        let py = model.py();
+        fill: impl FnOnce(&mut [u8]) -> Result<R>,
+    ) -> Result<(Bound<'py, PyAny>, R)> {
+        let failed = || {
+            let message = format!("torch did not make a host tensor of {layout:?}");
+            PyRuntimeError::new_err(message)
+        };
+        let at = self.dtypes.iter().position(|&it| it == layout.dtype());
+        let options = self.host_options[at.ok_or_else(failed)?].bind(py);
         let shape = PyTuple::new(py, layout.shape())?;
-        let tensor = self.new_empty.bind(py).call1((model, shape))?;
-        self.read(&tensor, |view| {
+        let tensor = self.empty.bind(py).call((shape,), Some(options))?;
+        if !self.is_tensor(&tensor) {
+            return Err(failed().into());
+        }
+        let filled = self.read(&tensor, |view| {
             if layout.is_empty() || view.layout() != layout || view.as_bytes().is_none() {
-                let message = format!("torch did not make a new host tensor of {layout:?}");
-                return Err(PyRuntimeError::new_err(message).into());
+                return Err(failed().into());
             }
             let (data, len) = (view.as_ptr().cast_mut(), layout.byte_len());
             // SAFETY: torch has just allocated these bytes, and nothing else refers to them.
             fill(unsafe { std::slice::from_raw_parts_mut(data, len) })
         })?;
-        Ok(tensor)
+        Ok((tensor, filled))
     }
 
     /// Lends a tensor's memory to `visit`, which must not let Python code run.

@@ -1,6 +1,5 @@
-//! What `pinlane.torch.DataLoader` stands on: the loader's engine, and collation into arenas.
+//! What `pinlane.torch.DataLoader` stands on: the loader's engine.
 
-mod collate;
 mod delivery;
 mod engine;
 mod lease;

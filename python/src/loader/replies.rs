@@ -6,7 +6,7 @@ use std::{
 };
 
 use pinlane_loader::internal::{Engine, Receipt, Reply, Step};
-use pyo3::{prelude::*, types::PyBytes};
+use pyo3::{prelude::*, sync::PyOnceLock};
 
 use super::{
     Position, Progress,
@@ -15,7 +15,10 @@ use super::{
     shared::{Caller, Shared},
     taken::{Kind, Taken, Travel},
 };
-use crate::error::{ClosedError, Result};
+use crate::{
+    error::{ClosedError, Result},
+    orders::pickle_order,
+};
 
 #[derive(Default)]
 struct Queue {
@@ -124,24 +127,43 @@ impl Replies {
 
 #[pymethods]
 impl Replies {
-    /// Fills the window, counting the next batch as delivered. `draw(number)` gives an order, or
-    /// `None` if the sampler has ended.
-    fn order(&self, draw: &Bound<'_, PyAny>) -> Result<()> {
+    /// Fills the window, counting the next batch as delivered. `draw(number)` gives a batch's
+    /// indices, or `ENDED` if the sampler has ended. `write` pickles those that are not a plain list.
+    fn order(&self, draw: &Bound<'_, PyAny>, write: &Bound<'_, PyAny>) -> Result<()> {
+        static ENDED: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
         let py = draw.py();
-        let mut wanted = self.shared.with(py, |engine| Ok(self.wanted(engine, 1)))?;
+        let ended = ENDED.import(py, "pinlane.torch._draws", "ENDED")?;
+        let mut wanted = self
+            .shared
+            .at_once(py, |engine| Ok(self.wanted(engine, 1)))?;
         while let Some(number) = wanted {
-            let order: Option<Bound<'_, PyBytes>> =
-                draw.call1((number,))?.extract().map_err(PyErr::from)?;
-            let order = order.as_ref().map(|it| it.as_bytes());
-            wanted = self.shared.with(py, |engine| {
+            let indices = draw.call1((number,))?;
+            let order = (!indices.is(ended))
+                .then(|| pickle_order(&indices, write))
+                .transpose()?;
+            wanted = self.shared.at_once(py, |engine| {
                 match order {
-                    Some(order) => engine.submit(order),
+                    Some(order) => engine.submit(&order),
                     None => lock(&self.queue).refusals += 1,
                 }
                 Ok(self.wanted(engine, 1))
             })?;
         }
         Ok(())
+    }
+
+    /// `take` and then `order`, if the outcome is a batch that needs neither unpickling nor a device.
+    fn take_plain(
+        &self,
+        workers: &Bound<'_, PyAny>,
+        draw: &Bound<'_, PyAny>,
+        write: &Bound<'_, PyAny>,
+    ) -> Result<Option<Taken>> {
+        let taken = self.take(workers, 0)?.filter(Taken::is_plain);
+        if taken.is_some() {
+            self.order(draw, write)?;
+        }
+        Ok(taken)
     }
 
     /// The first undelivered outcome from `turn` on, or `None` after a slice of time. Meanwhile it

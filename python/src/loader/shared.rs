@@ -109,6 +109,20 @@ impl Shared {
         Ok(py.detach(|| self.enter(Caller::Brief, act))?)
     }
 
+    /// As [`with`](Self::with), for something so short that it keeps the GIL if the engine is free.
+    pub fn at_once<R: Send>(
+        &self,
+        py: Python<'_>,
+        act: impl FnOnce(&mut Engine) -> pinlane::Result<R> + Send,
+    ) -> Result<R> {
+        let mut state = lock(&self.state);
+        if let Some(engine) = &mut state.engine {
+            return Ok(act(engine)?);
+        }
+        drop(state);
+        self.with(py, act)
+    }
+
     /// Runs something that waits, for one slice of time at most. `None` if it has to be repeated.
     pub fn wait<R: Send>(
         &self,

@@ -76,6 +76,11 @@ impl Taken {
         std::mem::take(&mut *lock(&self.0.content))
     }
 
+    /// Whether it is a batch in pageable host memory, and not a pickle.
+    pub(super) fn is_plain(&self) -> bool {
+        self.is_batch() && !self.0.is_packed && self.pageable() && !self.on_device()
+    }
+
     fn channel_route(&self) -> Option<Route> {
         match self.0.kind {
             Kind::Batch(Some(travel)) => Some(travel.route),

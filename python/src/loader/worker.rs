@@ -7,16 +7,14 @@ use pyo3::{
     types::{PyBytes, PyList},
 };
 
-use super::{
-    collate::{self, Collator},
-    lease::Leases,
-};
+use super::lease::Leases;
 use crate::{
+    collate::{self, Collator},
     error::{ClosedError, Failure, Result},
     guarded::{Deadline, Guarded},
     orders::unpickle_indices,
     outlet::{Outlet, Sends},
-    rows::{Rows, Tables},
+    rows::{self, Tables},
 };
 
 impl Sends for engine::Worker {
@@ -119,7 +117,7 @@ impl Worker {
     /// Replies with the default collation of `samples`, or returns `False` if that takes torch.
     fn reply_collated(&self, samples: &Bound<'_, PyAny>) -> Result<bool> {
         let py = samples.py();
-        match Collator::new(self.outlet(py))?.batch(samples)? {
+        match Collator::new(py, self.outlet(py))?.batch(samples)? {
             Some(value) => self.send(py, value).map(|()| true),
             None => Ok(false),
         }
@@ -128,10 +126,8 @@ impl Worker {
     /// Replies with a `TensorDataset`'s batch, or returns `False` if that takes torch.
     fn reply_rows<'py>(&self, tables: Tables<'py>, indices: &Bound<'py, PyAny>) -> Result<bool> {
         let py = indices.py();
-        match Rows::select(tables, indices) {
-            Some(rows) => self
-                .send(py, rows.in_arena(&self.outlet(py))?)
-                .map(|()| true),
+        match rows::gather(&self.outlet(py), tables, indices)? {
+            Some(value) => self.send(py, value).map(|()| true),
             None => Ok(false),
         }
     }
@@ -167,7 +163,7 @@ impl Worker {
     fn stack<'py>(&self, samples: &Bound<'py, PyAny>) -> Result<Option<Bound<'py, PyAny>>> {
         let py = samples.py();
         let column = collate::items(samples).unwrap_or_default();
-        let stacked = Collator::new(self.outlet(py))?.stack(&column)?;
+        let stacked = Collator::new(py, self.outlet(py))?.stack(&column)?;
         stacked
             .map(|block| self.leases.grant(py, block))
             .transpose()

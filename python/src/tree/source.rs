@@ -124,7 +124,7 @@ impl Source {
     /// Writes a host array's elements in C order. `target` has the layout's length.
     pub fn copy_to(&self, py: Python<'_>, target: &mut [u8]) -> Result<()> {
         self.read(py, |array| {
-            Ok(array.strided()?.copy_to(target, self.layout.byte_len())?)
+            Ok(array.copy_to(target, self.layout.byte_len())?)
         })
     }
 }

@@ -1,11 +1,11 @@
-//! torch's `default_collate` for exact types, from the samples straight into an arena.
+//! torch's `default_collate` for exact types, from the samples straight into the batch's memory.
 //!
 //! Whatever torch would promote, refuse or treat specially is declined with `None`, and is then
 //! left to torch.
 
-use std::{ops::Range, sync::Arc};
+use std::ops::Range;
 
-use pinlane::{DType, Element, Layout, Map, TensorMut, Value, limits::MAX_DEPTH};
+use pinlane::{DType, Element, Layout, Map, Value, copy_bytes, limits::MAX_DEPTH};
 use pyo3::{
     prelude::*,
     sync::PyOnceLock,
@@ -16,9 +16,8 @@ use smallvec::SmallVec;
 use crate::{
     error::Result,
     interop::{Array, Torch, buffer},
-    outlet::{Outlet, Sends},
-    reservation::lend_to_torch,
-    tree::{self, ArrayType, Sequence, Texts},
+    target::{Target, TorchMemory},
+    tree::{self, Sequence, Texts},
 };
 
 type Object<'py> = Bound<'py, PyAny>;
@@ -59,26 +58,35 @@ fn is_text(object: &Object<'_>) -> bool {
     object.is_exact_instance_of::<PyString>() || object.is_exact_instance_of::<PyBytes>()
 }
 
-pub struct Collator<'a, 'py, S> {
-    outlet: Outlet<'a, 'py, S>,
-    torch: &'static Torch,
-    /// NumPy's array type, and those of its scalar types that torch stacks unchanged.
-    numpy_types: &'a Bound<'py, PyFrozenSet>,
+/// The batch in torch's own memory, or `None` if that takes torch.
+#[pyfunction]
+pub fn collate<'py>(samples: &Object<'py>) -> Result<Option<Object<'py>>> {
+    let collator = Collator::new(samples.py(), TorchMemory(samples.py()))?;
+    let batch = collator.batch(samples)?;
+    Ok(batch.map(|it| collator.target.finish(it)).transpose()?)
 }
 
-impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
-    pub fn new(outlet: Outlet<'a, 'py, S>) -> Result<Self> {
+pub struct Collator<'py, T> {
+    py: Python<'py>,
+    target: T,
+    torch: &'static Torch,
+    /// NumPy's array type, and those of its scalar types that torch stacks unchanged.
+    numpy_types: &'py Bound<'py, PyFrozenSet>,
+}
+
+impl<'py, T: Target<'py>> Collator<'py, T> {
+    pub fn new(py: Python<'py>, target: T) -> Result<Self> {
         static NUMPY_TYPES: PyOnceLock<Py<PyFrozenSet>> = PyOnceLock::new();
-        let py = outlet.py;
         Ok(Self {
             torch: Torch::get(py)?,
             numpy_types: NUMPY_TYPES.import(py, "pinlane.torch._collate", "NUMPY_TYPES")?,
-            outlet,
+            py,
+            target,
         })
     }
 
     /// Collates a list of samples.
-    pub fn batch(&self, samples: &Object<'py>) -> Result<Option<Value<TensorMut>>> {
+    pub fn batch(&self, samples: &Object<'py>) -> Result<Option<Value<T::Leaf>>> {
         let samples: Vec<_> = or_decline!(samples.cast_exact::<PyList>().ok())
             .iter()
             .collect();
@@ -102,8 +110,10 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
     fn is_plain(&self, sample: &Object<'py>, depth: usize) -> bool {
         // The batch's text takes a few levels more than its samples do.
         let inner = |item: &Object<'py>| depth + 5 < MAX_DEPTH && self.is_plain(item, depth + 1);
-        if self.torch.is_tensor(sample)
-            || sample.is_exact_instance_of::<PyInt>()
+        if self.torch.is_tensor(sample) {
+            let is_quick = self.torch.describes_quickly();
+            T::TAKES_ANY_ARRAY || is_quick && self.suits_target(sample, true)
+        } else if sample.is_exact_instance_of::<PyInt>()
             || sample.is_exact_instance_of::<PyFloat>()
             || sample.is_exact_instance_of::<PyBool>()
             || is_text(sample)
@@ -114,8 +124,14 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         } else if let Some(entries) = tree::entries(sample) {
             entries.iter().all(|(_, item)| inner(item))
         } else {
-            self.is_numpy(sample)
+            self.is_numpy(sample) && (T::TAKES_ANY_ARRAY || self.suits_target(sample, false))
         }
+    }
+
+    fn suits_target(&self, sample: &Object<'py>, is_torch: bool) -> bool {
+        // The order of the other samples is not known yet.
+        let suits = |it: &Array<'_>| Some(self.target.suits(it.layout().shape(), || false));
+        self.read(sample, is_torch, suits) == Some(true)
     }
 
     /// Collates the same field of every sample. torch leaves text in the sequence that it gathered
@@ -125,11 +141,11 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         column: &[Object<'py>],
         sequence: Sequence,
         texts: &mut Texts<'py>,
-    ) -> Result<Option<Value<TensorMut>>> {
+    ) -> Result<Option<Value<T::Leaf>>> {
         let first = &column[0];
         let first_items = items(first).unwrap_or_default();
         if !first_items.is_empty() && first_items.iter().all(is_text) {
-            return Ok(texts.table(column, first_items.len()));
+            return Ok(self.target.text_table(column, first_items.len(), texts));
         }
         let mut fields = Vec::new();
         let mut gather = |field: &dyn Fn(&Object<'py>) -> Option<Object<'py>>, sequence| {
@@ -158,14 +174,14 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             }
             Ok(Some(Value::List(list)))
         } else if is_text(first) {
-            Ok(texts.column(column, sequence))
+            Ok(self.target.text(column, sequence, texts))
         } else {
             Ok(self.stack(column)?.map(Value::Tensor))
         }
     }
 
     /// Stacks numbers or arrays, all of one type, along a new first axis.
-    pub fn stack(&self, column: &[Object<'py>]) -> Result<Option<TensorMut>> {
+    pub fn stack(&self, column: &[Object<'py>]) -> Result<Option<T::Leaf>> {
         let first = or_decline!(column.first());
         if (column.iter()).any(|sample| sample.get_type_ptr() != first.get_type_ptr()) {
             Ok(None)
@@ -186,20 +202,17 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         }
     }
 
-    fn reserve(&self, layout: Layout) -> Result<TensorMut> {
-        self.outlet.reserve(&ArrayType::Torch.mark(layout))
-    }
-
     fn numbers<E: Element>(
         &self,
         column: &[Object<'py>],
         convert: impl Fn(&Object<'py>) -> Option<E>,
-    ) -> Result<Option<TensorMut>> {
-        let mut stacked = self.reserve(Layout::of::<E>([column.len()])?)?;
-        for (slot, number) in stacked.as_mut_slice()?.iter_mut().zip(column) {
-            *slot = or_decline!(convert(number));
-        }
-        Ok(Some(stacked))
+    ) -> Result<Option<T::Leaf>> {
+        self.target.make(Layout::of::<E>([column.len()])?, |bytes| {
+            for (slot, number) in bytes.chunks_exact_mut(size_of::<E>()).zip(column) {
+                slot.copy_from_slice(bytemuck::bytes_of(&or_decline!(convert(number))));
+            }
+            Ok(Some(()))
+        })
     }
 
     /// Lends a host sample to `visit`. torch will raise its own error for one that is declined.
@@ -224,18 +237,7 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
         }
     }
 
-    fn stack_through_torch(
-        &self,
-        column: &[Object<'py>],
-        layout: Layout,
-    ) -> Result<Option<TensorMut>> {
-        let block = Arc::new(self.reserve(layout)?);
-        let out = lend_to_torch(self.outlet.py, Arc::clone(&block))?;
-        let is_stacked = self.torch.stack_into(column, out)?;
-        Ok(Arc::into_inner(block).filter(|_| is_stacked))
-    }
-
-    fn arrays(&self, column: &[Object<'py>], is_torch: bool) -> Result<Option<TensorMut>> {
+    fn arrays(&self, column: &[Object<'py>], is_torch: bool) -> Result<Option<T::Leaf>> {
         let row = or_decline!(self.read(&column[0], is_torch, |it| Some(it.layout().clone())));
         let dtype: DType = row.dtype();
         let shape = [column.len()]
@@ -247,23 +249,24 @@ impl<'a, 'py: 'a, S: Sends> Collator<'a, 'py, S> {
             && column.len() >= MANY_SAMPLES
             && SMALL_SAMPLE_BYTES.contains(&row.byte_len())
         {
-            return self.stack_through_torch(column, layout);
+            return self.target.stack(column, layout);
         }
-        if is_torch && self.torch.any_has_flags(self.outlet.py, column, dtype)? {
+        if is_torch && self.torch.any_has_flags(self.py, column, dtype)? {
             return Ok(None);
         }
-        let mut stacked = self.reserve(layout)?;
-        for (index, sample) in column.iter().enumerate() {
-            let offset = index * row.byte_len();
-            let write = |bytes: &[u8]| stacked.write_at(offset, bytes);
-            if is_torch && let Some(written) = self.torch.read_like(sample, &row, write) {
-                written?;
-                continue;
+        self.target.make(layout, |bytes| {
+            let (size, total) = (row.byte_len(), bytes.len());
+            for (index, sample) in column.iter().enumerate() {
+                let part = &mut bytes[index * size..][..size];
+                let write = |bytes: &[u8]| copy_bytes(part, bytes, total);
+                if is_torch && self.torch.read_like(sample, &row, write).is_some() {
+                    continue;
+                }
+                or_decline!(self.read(sample, is_torch, |array| {
+                    (*array.layout() == row).then(|| array.copy_to(part, total))
+                }))?;
             }
-            or_decline!(self.read(sample, is_torch, |array| {
-                (*array.layout() == row).then(|| array.copy_into(&mut stacked, offset))
-            }))?;
-        }
-        Ok(Some(stacked))
+            Ok(Some(()))
+        })
     }
 }
