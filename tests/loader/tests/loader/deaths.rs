@@ -96,6 +96,36 @@ fn kills_at_random_moments_lose_and_repeat_nothing() {
 }
 
 #[test]
+fn kills_around_guessed_epochs_lose_and_repeat_nothing() {
+    for in_order in [true, false] {
+        let (spec, mut rng) = (Spec::numbers(30), Rng::new(u64::from(in_order)));
+        let mut plain = start(builder().shuffle(true), Workers::None, &spec);
+        let options = respawning().shuffle(true).in_order(in_order);
+        let mut loader = start(options.prefetch_epochs(true), Workers::Processes(3), &spec);
+        let (mut epoch, mut killed) = (0, Vec::new());
+        for _ in 0..20 {
+            let mut batches = Vec::new();
+            for batch in loader.epoch(epoch).map(Result::unwrap) {
+                let pid = number(&batch, "pid") as u32;
+                if rng.below(10) == 0 && !killed.contains(&pid) {
+                    process::kill(pid);
+                    killed.push(pid);
+                }
+                batches.push(Seen::of(&batch));
+            }
+            let expected = plain.epoch(epoch).map(|batch| Seen::of(&batch.unwrap()));
+            match in_order {
+                true => assert_eq!(batches, expected.collect::<Vec<_>>()),
+                false => assert_eq!(sorted(batches), sorted(expected.collect())),
+            }
+            epoch += 1 + rng.below(4) / 3;
+        }
+        let stats = loader.stats();
+        assert!(stats.respawns > 3 && stats.right_guesses > 0, "{stats:?}");
+    }
+}
+
+#[test]
 fn a_batch_that_keeps_killing_its_worker_is_given_up() {
     let directory = tempfile::tempdir().unwrap();
     let log = directory.path().join("log");

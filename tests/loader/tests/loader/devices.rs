@@ -39,6 +39,21 @@ fn batches_reach_the_device_unchanged_with_every_kind_of_worker() {
 }
 
 #[test]
+fn guessed_batches_reach_the_device_unchanged() {
+    run([Profile::Discrete], || {
+        let spec = Spec::numbers(20);
+        let mut plain = start(builder().shuffle(true), Workers::None, &spec);
+        let options = builder().shuffle(true).prefetch_epochs(true);
+        let mut loader = start(options.device(Device::cuda(0)), Workers::Threads(2), &spec);
+        for epoch in [0, 1, 7, 8] {
+            let _ = (loader.epoch(epoch), plain.epoch(epoch));
+            assert_eq!(rest_of_epoch(&mut loader), rest_of_epoch(&mut plain));
+        }
+        assert_eq!(loader.stats().right_guesses, 2);
+    });
+}
+
+#[test]
 fn pinned_batches_survive_a_replacement() {
     run([Profile::Discrete], || {
         let directory = tempfile::tempdir().unwrap();
