@@ -186,7 +186,9 @@ impl Devices {
             self.target = Target::Host;
             IpcPolicy::Refused(why)
         } else {
-            let gpu = self.open_gpu(device)?;
+            let gpu = (self.open_gpu(device)).map_err(|error| {
+                error.context(format_args!("cannot deliver on the device {device}"))
+            })?;
             self.reason = gpu.plan(self.forced)?.host_made.1;
             let policy = IpcPolicy::Only(gpu.uuid(), why);
             self.target = Target::Device(self.add_uploader(gpu)?);
