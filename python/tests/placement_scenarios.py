@@ -273,6 +273,20 @@ def share_an_iterator_between_threads():
         assert sorted(itertools.chain(*shares)) == list(range(cases.COUNT))
 
 
+def place_batches_that_were_made_early():
+    cases = install()
+    early = {"persistent_workers": True, "seeding": "batch", "prefetch_epochs": True}
+    for options, in_order in ((cases.PINNED, True), (cases.UPLOADED, False)):
+        sampler = torch.utils.data.DistributedSampler(range(cases.COUNT), 1, 0)
+        options = {"sampler": sampler, "in_order": in_order, **early, **options}
+        loader = cases.DataLoader(cases.Blocks(), num_workers=2, **options)
+        arrange = list if in_order else sorted
+        for epoch in (0, 1, 2, 9):
+            sampler.set_epoch(epoch)
+            assert arrange(map(cases.value_of, loader)) == arrange(sampler)
+        assert (loader.stats()["right_guesses"], loader.stats()["wrong_guesses"]) == (2, 1)
+
+
 def place_device_tensors_of_the_engine(route=None):
     """torch cannot wrap the simulator's device memory, so a receiver stands in for the engine."""
     cases = install()

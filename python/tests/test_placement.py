@@ -17,6 +17,7 @@ SCENARIOS = {
         "retry_an_upload_that_found_no_memory",
         "lose_nothing_to_an_interrupt_on_any_line",
         "share_an_iterator_between_threads",
+        "place_batches_that_were_made_early",
         "place_device_tensors_of_the_engine",
         "spoil_no_capture_on_rocm",
         "load_with_another_accelerator rocm",
