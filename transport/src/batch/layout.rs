@@ -36,56 +36,34 @@ pub trait Leaf {
 /// ```
 #[derive(Clone, Eq)]
 pub struct Layout {
-    axes: Axes,
+    /// Zero beyond `rank`.
+    inline: Axes<[usize; INLINE_RANK]>,
+    /// Takes the place of `inline` for a higher rank.
+    heap: Option<Box<Axes<Vec<usize>>>>,
     len: usize,
+    rank: u8,
     dtype: DType,
     contiguous: bool,
     hint: u8,
 }
 
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Axes<T> {
+    shape: T,
+    strides: T,
+}
+
 impl PartialEq for Layout {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.dtype == other.dtype && self.axes == other.axes
+        (self.dtype, self.rank) == (other.dtype, other.rank)
+ && self.inline == other.inline && self.heap == other.heap
     }
 }
 
 impl Hash for Layout {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        (self.dtype, &self.axes).hash(state);
-    }
-}
-
-/// The shape followed by the strides. Unused inline words are zero, so that equality can be derived.
-#[derive(Clone, PartialEq, Eq, Hash)]
-enum Axes {
-    Inline(u8, [usize; 2 * INLINE_RANK]),
-    Heap(Box<[usize]>),
-}
-
-impl Axes {
-    #[inline]
-    fn zeroed(rank: usize) -> Self {
-        match rank {
-            0..=INLINE_RANK => Self::Inline(rank as u8, [0; 2 * INLINE_RANK]),
-            _ => Self::Heap(vec![0; 2 * rank].into()),
-        }
-    }
-
-    #[inline]
-    fn split(&self) -> (&[usize], &[usize]) {
-        match self {
-            Self::Inline(rank, words) => words[..2 * *rank as usize].split_at(*rank as usize),
-            Self::Heap(words) => words.split_at(words.len() / 2),
-        }
-    }
-
-    #[inline]
-    fn split_mut(&mut self) -> (&mut [usize], &mut [usize]) {
-        match self {
-            Self::Inline(rank, words) => words[..2 * *rank as usize].split_at_mut(*rank as usize),
-            Self::Heap(words) => words.split_at_mut(words.len() / 2),
-        }
+        (self.dtype, &self.inline, &self.heap).hash(state);
     }
 }
 
@@ -94,15 +72,16 @@ impl Layout {
     ///
     /// Fails if the rank passes [`MAX_RANK`], or the axes other than those of size zero multiply to
     /// more than `isize::MAX` bytes.
-    #[inline]
+    #[inline(always)]
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
-        Self::in_c_order(dtype, shape.as_ref())
+        let shape = shape.as_ref();
+ Self::in_c_order(dtype, shape.len(), |axis| shape[axis])
     }
 
     /// A layout in C order, with the dtype of `T`.
-    #[inline]
+    #[inline(always)]
     pub fn of<T: Element>(shape: impl AsRef<[usize]>) -> Result<Self> {
-        Self::in_c_order(T::DTYPE, shape.as_ref())
+        Self::new(T::DTYPE, shape)
     }
 
     /// A layout with these strides, counted in elements. They must leave no gap and no overlap.
@@ -113,29 +92,38 @@ impl Layout {
         shape: impl AsRef<[usize]>,
         strides: &[usize],
     ) -> Result<Self> {
-        Self::in_c_order(dtype, shape.as_ref())?.permuted(strides)
+        Self::new(dtype, shape)?.permuted(strides)
     }
 
-    #[inline]
-    fn in_c_order(dtype: DType, shape: &[usize]) -> Result<Self> {
-        if shape.len() > MAX_RANK {
-            return Err(bad_shape(dtype, shape));
+    /// Indexes the inline axes only by constants, so that they are built in registers.
+    #[inline(always)]
+    pub(super) fn in_c_order(
+        dtype: DType,
+        rank: usize,
+        size_of: impl Fn(usize) -> usize,
+    ) -> Result<Self> {
+        let (mut inline, mut heap) = (Axes::<[usize; INLINE_RANK]>::default(), None);
+        let mut extent = Extent::POINT;
+        if rank > INLINE_RANK {
+            let axes;
+            (axes, extent) = many_axes((0..rank).map(&size_of).collect());
+            heap = Some(axes);
+        } else {
+            for axis in (0..INLINE_RANK).rev() {
+                if axis < rank {
+                    inline.shape[axis] = size_of(axis);
+                    inline.strides[axis] = extent.add_axis(inline.shape[axis]);
+                }
+            }
         }
-        let mut axes = Axes::zeroed(shape.len());
-        let (sizes, strides) = axes.split_mut();
-        // `span` counts a size of zero as one, which bounds the strides of an empty tensor too.
-        let (mut span, mut len) = (1_usize, 1_usize);
-        for (axis, &size) in shape.iter().enumerate().rev() {
-            (sizes[axis], strides[axis]) = (size, span);
-            span = span.saturating_mul(size.max(1));
-            len = len.saturating_mul(size);
-        }
-        if span.saturating_mul(dtype.size()) > isize::MAX as usize {
-            return Err(bad_shape(dtype, shape));
+        if rank > MAX_RANK || extent.span.saturating_mul(dtype.size()) > isize::MAX as usize {
+            return Err(bad_shape(dtype, &Vec::from_iter((0..rank).map(size_of))));
         }
         Ok(Self {
-            axes,
-            len,
+            inline,
+            heap,
+            len: extent.len,
+            rank: rank as u8,
             dtype,
             contiguous: true,
             hint: 0,
@@ -144,7 +132,11 @@ impl Layout {
 
     /// Turns a layout in C order into one with the given strides.
     fn permuted(mut self, given: &[usize]) -> Result<Self> {
-        let (shape, strides) = self.axes.split_mut();
+        let rank = usize::from(self.rank);
+        let (shape, strides) = match &mut self.heap {
+            Some(heap) => (&heap.shape[..], &mut heap.strides[..]),
+            None => (&self.inline.shape[..rank], &mut self.inline.strides[..rank]),
+        };
         if given.len() != shape.len() {
             bail!(
                 InvalidInput,
@@ -204,13 +196,13 @@ impl Layout {
     /// The size of each axis.
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        self.axes.split().0
+        match &self.heap { Some(heap) => &heap.shape, None => &self.inline.shape[..self.rank.into()], }
     }
 
     /// The step along each axis, counted in elements.
     #[inline]
     pub fn strides(&self) -> &[usize] {
-        self.axes.split().1
+        match &self.heap { Some(heap) => &heap.strides, None => &self.inline.strides[..self.rank.into()], }
     }
 
     /// The number of elements.
@@ -236,6 +228,35 @@ impl Layout {
     pub fn is_contiguous(&self) -> bool {
         self.contiguous
     }
+}
+
+/// What the axes so far multiply to, from the last one on.
+#[derive(Clone, Copy)]
+struct Extent {
+    /// Counts a size of zero as one, which bounds the strides of an empty tensor too.
+    span: usize,
+    len: usize,
+}
+
+impl Extent {
+    const POINT: Self = Self { span: 1, len: 1 };
+
+    /// Returns the stride of the new axis. `len` is exact as long as `span` has not saturated.
+    #[inline(always)]
+    fn add_axis(&mut self, size: usize) -> usize {
+        let stride = self.span;
+        self.span = stride.saturating_mul(size.max(1));
+        self.len = self.len.wrapping_mul(size);
+        stride
+    }
+}
+
+#[cold]
+fn many_axes(shape: Vec<usize>) -> (Box<Axes<Vec<usize>>>, Extent) {
+    let mut extent = Extent::POINT;
+    let mut strides = Vec::from_iter(shape.iter().rev().map(|&size| extent.add_axis(size)));
+    strides.reverse();
+    (Box::new(Axes { shape, strides }), extent)
 }
 
 #[cold]

@@ -1,12 +1,9 @@
 //! Named values in the order of their insertion.
 
-use std::{
-    fmt,
-    hash::{BuildHasher, RandomState},
-    vec,
-};
+use std::{fmt, hash::BuildHasher, vec};
 
-use hashbrown::HashTable;
+use foldhash::fast::RandomState;
+use hashbrown::{HashTable, hash_table};
 use smol_str::SmolStr;
 
 use super::{Value, limits::Tally};
@@ -26,22 +23,22 @@ pub struct Map<T> {
 }
 
 /// The position of every entry, found by the hash of its key.
-#[derive(Clone, Default)]
+#[derive(Clone)]
 struct Index {
     positions: HashTable<usize>,
     hasher: RandomState,
 }
 
 impl Index {
-    /// Adds the entries that came since the last call.
-    fn catch_up<T>(&mut self, entries: &Vec<Entry<T>>) {
+    /// Notes `key` as that of the entry after `entries`. False if one of them has it.
+    fn add<T>(&mut self, entries: &[Entry<T>], key: &str) -> bool {
         let hash = |&position: &usize| self.hasher.hash_one(entries[position].0.as_str());
-        let known = self.positions.len();
-        self.positions.reserve(entries.capacity() - known, hash);
-        for position in known..entries.len() {
-            self.positions
-                .insert_unique(hash(&position), position, hash);
-        }
+        let matches = |&position: &usize| entries[position].0 == key;
+        match self.positions.entry(self.hasher.hash_one(key), matches, hash) {
+            hash_table::Entry::Occupied(_) => return false,
+            hash_table::Entry::Vacant(free) => free.insert(entries.len()),
+        };
+        true
     }
 }
 
@@ -72,19 +69,44 @@ impl<T> Map<T> {
         key: impl AsRef<str>,
         value: impl Into<Value<T>>,
     ) -> Result<&mut Value<T>> {
-        let key = key.as_ref();
-        if self.contains_key(key) {
+        let slot = self.insert_none(key.as_ref())?;
+        // Spares the call that would drop the `None`.
+        std::mem::forget(std::mem::replace(slot, value.into()));
+        Ok(slot)
+    }
+
+    /// Adds an entry for the caller to fill, which saves moving a large value twice.
+    pub(super) fn insert_none(&mut self, key: &str) -> Result<&mut Value<T>> {
+        let position = self.entries.len();
+        let is_new = if position < SEARCH_LIMIT && self.index.is_none() {
+            !self.contains_key(key)
+        } else {
+            Tally::new().add_values(position + 1)?;
+            let index = self.index.get_or_insert_with(|| {
+                let mut index = Box::new(Index {
+                    positions: HashTable::with_capacity(self.entries.capacity()),
+                    hasher: RandomState::default(),
+                });
+                for (known, (key, _)) in self.entries.iter().enumerate() {
+                    index.add(&self.entries[..known], key);
+                }
+                index
+            });
+            index.add(&self.entries, key)
+        };
+        if !is_new {
             bail!(InvalidInput, "the key {key:?} appears twice");
         }
-        let position = self.entries.len();
-        if position >= SEARCH_LIMIT {
-            Tally::new().add_values(position + 1)?;
-        }
-        self.entries.push((SmolStr::new(key), value.into()));
-        if position >= SEARCH_LIMIT || self.index.is_some() {
-            self.index.get_or_insert_default().catch_up(&self.entries);
-        }
+        let entry = || (SmolStr::new(key), Value::None);
+        self.entries.extend(std::iter::once_with(entry));
         Ok(&mut self.entries[position].1)
+    }
+
+    /// Drops the entries, and keeps their room.
+    #[inline]
+    pub(crate) fn clear(&mut self) {
+        self.entries.clear();
+        self.index = None;
     }
 
     /// Takes an entry out and keeps the order of the others, in time linear in their number.

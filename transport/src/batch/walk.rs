@@ -64,7 +64,15 @@ impl<T> Value<T> {
         }
     }
 
+    #[inline(always)]
     fn visit_mut(&mut self, visit: &mut impl FnMut(&mut T) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Tensor(tensor) => visit(tensor),
+            _ => self.visit_children_mut(visit),
+        }
+    }
+
+    fn visit_children_mut(&mut self, visit: &mut impl FnMut(&mut T) -> Result<()>) -> Result<()> {
         match self {
             Self::List(items) | Self::Tuple(items) => {
                 items.iter_mut().try_for_each(|item| item.visit_mut(visit))
@@ -73,7 +81,6 @@ impl<T> Value<T> {
                 .iter_mut()
                 .try_for_each(|(_, value)| value.visit_mut(visit)),
             Self::Tagged(_, value) => value.visit_mut(visit),
-            Self::Tensor(tensor) => visit(tensor),
             Self::Ragged(ragged) => ragged.parts_mut().into_iter().try_for_each(visit),
             _ => Ok(()),
         }

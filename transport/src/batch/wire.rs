@@ -56,21 +56,22 @@ impl<'a> Reader<'a> {
                 self.0 = rest;
                 Ok(byte.into())
             }
-            _ => self.long_varint(),
+            // By value, so that the caller's reader can stay in registers.
+            _ => self.clone().long_varint().map(|(value, rest)| { *self = rest; value }),
         }
     }
 
-    fn long_varint(&mut self) -> Result<u64> {
+    fn long_varint(mut self) -> Result<(u64, Self)> {
         let mut value = 0;
         for shift in (0..63).step_by(7) {
             let byte = self.u8()?;
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return Ok(value);
+                return Ok((value, self));
             }
         }
         match self.u8()? {
-            top @ 0..=1 => Ok(value | u64::from(top) << 63),
+            top @ 0..=1 => Ok((value | u64::from(top) << 63, self)),
             _ => Err(too_large("a number of more than 64 bits")),
         }
     }
@@ -101,7 +102,13 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub(crate) fn str(&mut self) -> Result<&'a str> {
-        str::from_utf8(self.bytes()?)
+        let bytes = self.bytes()?;
+        // Keys and notes are short and mostly ASCII, which is far cheaper to check.
+        if bytes.len() <= 16 && bytes.iter().all(u8::is_ascii) {
+            // SAFETY: ASCII is UTF-8.
+            return Ok(unsafe { str::from_utf8_unchecked(bytes) });
+        }
+        str::from_utf8(bytes)
             .map_err(|cause| error!(Protocol, "text is not UTF-8: {cause}"))
     }
 }
@@ -164,6 +171,6 @@ impl Put for Vec<u8> {
     #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
-        self.extend_from_slice(bytes);
+        if !bytes.is_empty() { self.extend_from_slice(bytes); }
     }
 }

@@ -1,8 +1,6 @@
 //! The one validator: reading a peer's tree out of a manifest.
 
-use smallvec::SmallVec;
-
-use super::{HINTED, Header, PERMUTED, Place, Tally, blame_peer, tag};
+use super::{Header, PERMUTED, Place, Tally, TensorHead, blame_peer, tag};
 use crate::{
     batch::{DType, Layout, Leaf, Map, Ragged, Value, wire::Reader},
     error::{Result, bail},
@@ -29,6 +27,9 @@ pub(crate) fn decode_tree<T: Leaf>(
         leaf,
         tally: Tally::new(),
     };
+    if !root.is_none() {
+*root = Value::None;
+}
     decoder.value(root)?;
     decoder.reader.finish()
 }
@@ -44,13 +45,21 @@ struct Decoder<'a, F> {
 // Values are written into their slot instead of being returned: they are large, and this saves
 // both moves and stack at each level.
 impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
+    #[inline]
     fn value(&mut self, slot: &mut Value<T>) -> Result<()> {
         match self.reader.u8()? {
-            tag::LIST => self.items().map(|items| *slot = Value::List(items)),
-            tag::TUPLE => self.items().map(|items| *slot = Value::Tuple(items)),
-            tag::MAP => self.map().map(|map| *slot = Value::Map(map)),
+            tag::TENSOR => self.tensor(slot),
+            tag => self.other(tag, slot),
+        }
+    }
+
+    #[inline(never)]
+    fn other(&mut self, tag: u8, slot: &mut Value<T>) -> Result<()> {
+        match tag {
+            tag::LIST => self.items().map(|items| fill(slot, Value::List(items))),
+            tag::TUPLE => self.items().map(|items| fill(slot, Value::Tuple(items))),
+            tag::MAP => self.map().map(|map| fill(slot, Value::Map(map))),
             tag::TAGGED => self.tagged(slot),
-            tag::TENSOR => self.tensor().map(|tensor| *slot = Value::Tensor(tensor)),
             tag => self.childless(tag, slot),
         }
     }
@@ -87,7 +96,7 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
         let mut map = Map::with_capacity(count);
         for _ in 0..count {
             let key = self.reader.str()?;
-            self.value(map.insert(key, Value::None).map_err(blame_peer)?)?;
+            self.value(map.insert_none(key).map_err(blame_peer)?)?;
         }
         self.tally.leave();
         Ok(map)
@@ -104,7 +113,7 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
     }
 
     fn childless(&mut self, tag: u8, slot: &mut Value<T>) -> Result<()> {
-        *slot = match tag {
+        let value = match tag {
             tag::NONE => Value::None,
             tag::FALSE => Value::Bool(false),
             tag::TRUE => Value::Bool(true),
@@ -118,63 +127,89 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
             tag::NESTED | tag::EMBEDDING => self.ragged(tag)?.into(),
             _ => bail!(Protocol, "a manifest holds a value of unknown kind {tag}"),
         };
+        fill(slot, value);
         Ok(())
     }
 
     fn ragged(&mut self, tag: u8) -> Result<Ragged<T>> {
         let ragged = if tag == tag::NESTED {
             let (rows, cols) = (self.reader.varint_as()?, self.reader.varint_as()?);
-            Ragged::nested(rows, cols, self.tensor()?, self.tensor()?)
+            Ragged::nested(rows, cols, self.part()?, self.part()?)
         } else {
-            Ragged::embedding(self.tensor()?, self.tensor()?)
+            Ragged::embedding(self.part()?, self.part()?)
         };
         ragged.map_err(blame_peer)
     }
 
-    #[inline]
-    fn tensor(&mut self) -> Result<T> {
-        let layout = read_layout(&mut self.reader)?;
-        let place = read_place(&mut self.reader, self.header, &layout)?;
-        (self.leaf)(layout, place)
+    /// The values or the offsets of a ragged tensor.
+    fn part(&mut self) -> Result<T> {
+        let mut slot = Value::None;
+        self.tensor(&mut slot)?;
+        match slot {
+            Value::Tensor(tensor) => Ok(tensor),
+            _ => unreachable!("`tensor` has filled the slot"),
+        }
+    }
+
+    #[inline(never)]
+    fn tensor(&mut self, slot: &mut Value<T>) -> Result<()> {
+        let head = self.reader.pod()?;
+        let layout = read_layout(&mut self.reader, head).map_err(blame_peer)?;
+        let place = check_place(self.header, head, layout.byte_len() as u64)?;
+        fill(slot, Value::Tensor((self.leaf)(layout, place)?));
+        Ok(())
     }
 }
 
+/// Assigns to a slot that holds [`Value::None`], without the call that would drop that.
 #[inline(always)]
-fn read_layout(reader: &mut Reader<'_>) -> Result<Layout> {
-    let [code, rank] = reader.pod::<[u8; 2]>()?;
-    let hint = if code & HINTED == 0 { 0 } else { reader.u8()? };
-    let code = code & !HINTED;
+fn fill<T>(slot: &mut Value<T>, value: Value<T>) {
+    debug_assert!(slot.is_none());
+    std::mem::forget(std::mem::replace(slot, value));
+}
+
+#[inline(always)]
+fn read_layout(reader: &mut Reader<'_>, head: TensorHead) -> Result<Layout> {
+    let code = head.dtype;
     let Some(dtype) = DType::from_code(code) else {
         bail!(
             Protocol,
             "a manifest holds a tensor of unknown dtype {code}"
         );
     };
-    let (permuted, rank) = (rank & PERMUTED != 0, usize::from(rank & !PERMUTED));
-    let mut numbers = SmallVec::<[usize; 16]>::new();
-    for _ in 0..if permuted { 2 * rank } else { rank } {
-        numbers.push(reader.varint_as()?);
-    }
-    let (shape, strides) = numbers.split_at(rank);
-    let layout = match permuted {
-        true => Layout::with_strides(dtype, shape, strides),
-        false => Layout::new(dtype, shape),
+    let rank = usize::from(head.rank & !PERMUTED);
+    let shape = reader.take(8 * rank)?.as_chunks().0;
+    let layout = match head.rank & PERMUTED {
+        0 => Layout::in_c_order(dtype, rank, |axis| size(&shape[axis]))?,
+        _ => permuted(dtype, shape, reader.take(8 * rank)?.as_chunks().0)?,
     };
-    layout.map(|it| it.with_hint(hint)).map_err(blame_peer)
+    Ok(layout.with_hint(head.hint))
 }
 
+#[cold]
+fn permuted(dtype: DType, shape: &[[u8; 8]], strides: &[[u8; 8]]) -> Result<Layout> {
+    let [shape, strides] = [shape, strides].map(|it| Vec::from_iter(it.iter().map(size)));
+    Layout::with_strides(dtype, shape, &strides)
+}
+
+/// A number that is too large for this machine becomes one that no layout accepts.
 #[inline]
-fn read_place(reader: &mut Reader<'_>, header: &Header, layout: &Layout) -> Result<Place> {
-    let len = layout.byte_len() as u64;
-    let Some(index) = reader.varint_as::<u32>()?.checked_sub(1) else {
-        let origin = reader.varint_as()?;
+fn size(bytes: &[u8; 8]) -> usize {
+    usize::try_from(u64::from_le_bytes(*bytes)).unwrap_or(usize::MAX)
+}
+
+/// Where a tensor of `len` bytes lies.
+#[inline(always)]
+fn check_place(header: &Header, head: TensorHead, len: u64) -> Result<Place> {
+    let Some(index) = head.block.checked_sub(1) else {
+        let origin = u32::try_from(head.detail).unwrap_or(u32::MAX);
         header.check_origin(origin)?;
         if len != 0 {
-            bail!(Protocol, "a tensor of {layout:?} has no block");
+            bail!(Protocol, "a tensor of {len} bytes has no block");
         }
         return Ok(Place::Empty { origin });
     };
-    let offset = reader.varint()?;
+    let offset = head.detail;
     let Some(block) = header.blocks.get(index as usize) else {
         bail!(
             Protocol,
@@ -183,7 +218,7 @@ fn read_place(reader: &mut Reader<'_>, header: &Header, layout: &Layout) -> Resu
         );
     };
     if len == 0 {
-        bail!(Protocol, "an empty tensor of {layout:?} has a block");
+        bail!(Protocol, "an empty tensor has a block");
     }
     if offset.checked_add(len).is_none_or(|end| end > block.len) {
         bail!(

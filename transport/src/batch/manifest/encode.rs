@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use super::{HINTED, PERMUTED, Place, Tally, check_size, tag};
+use super::{PERMUTED, Place, Tally, TensorHead, check_size, tag};
 use crate::{
     batch::{Leaf, Map, Ragged, RaggedKind, Value, wire::Put},
     error::Result,
@@ -34,7 +34,18 @@ struct Encoder<'a, T, F> {
 }
 
 impl<T: Leaf, F: FnMut(&T) -> Result<Place>> Encoder<'_, T, F> {
+    #[inline]
     fn value(&mut self, value: &Value<T>) -> Result<()> {
+        let Value::Tensor(tensor) = value else {
+            return self.other(value);
+        };
+        self.out.put_u8(tag::TENSOR);
+        self.tensor(tensor)
+    }
+
+    /// Apart from [`value`](Self::value), so that a tensor does not pay for this large frame.
+    #[inline(never)]
+    fn other(&mut self, value: &Value<T>) -> Result<()> {
         self.out.put_u8(tag_of(value));
         match value {
             Value::None | Value::Bool(_) => {}
@@ -101,20 +112,21 @@ impl<T: Leaf, F: FnMut(&T) -> Result<Place>> Encoder<'_, T, F> {
             true => (0, &[][..]),
             false => (PERMUTED, layout.strides()),
         };
-        let (dtype, rank) = (layout.dtype() as u8, layout.shape().len() as u8 | flag);
-        match layout.hint() {
-            0 => self.out.put_pod(&[dtype, rank]),
-            hint => self.out.put_pod(&[dtype | HINTED, rank, hint]),
-        }
-        for &number in layout.shape().iter().chain(strides) {
-            self.out.put_varint(number as u64);
-        }
         let (block, detail) = match (self.place)(tensor)? {
             Place::Empty { origin } => (0, origin.into()),
-            Place::Block { index, offset } => (u64::from(index) + 1, offset),
+            Place::Block { index, offset } => (index + 1, offset),
         };
-        self.out.put_varint(block);
-        self.out.put_varint(detail);
+        let shape = layout.shape();
+        self.out.put_pod(&TensorHead {
+            dtype: layout.dtype() as u8,
+            rank: shape.len() as u8 | flag,
+            hint: layout.hint(),
+            block,
+            detail,
+        });
+        for numbers in [shape, strides] {
+            numbers.iter().for_each(|&it| self.out.put_u64(it as u64));
+        }
         check_size(self.out.len())
     }
 }

@@ -48,22 +48,14 @@ impl Header {
 }
 
 /// Completes a manifest whose tree is in `out`.
+#[inline]
 pub(crate) fn finish(header: &Header, out: &mut Vec<u8>) -> Result<()> {
     let start = out.len();
     out.put_varint(header.ticket);
     out.put_varint(header.devices.len() as u64);
     header.devices.iter().for_each(|uuid| out.put_pod(uuid));
     out.put_varint(header.blocks.len() as u64);
-    for block in &header.blocks {
-        for number in [
-            block.slot.into(),
-            block.origin.into(),
-            block.offset,
-            block.len,
-        ] {
-            out.put_varint(number);
-        }
-    }
+    header.blocks.iter().for_each(|block| out.put_pod(block));
     out.put_str(&header.note);
     // A length too great for 32 bits fails the check below.
     out.put_u32((out.len() - start) as u32);
@@ -93,11 +85,8 @@ pub(crate) fn split<'a>(bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]
     for _ in 0..reader.count(size_of::<[u8; 16]>())? {
         header.devices.push(reader.pod()?);
     }
-    let blocks = reader.count(4)?;
-    header.blocks.reserve(blocks);
-    for _ in 0..blocks {
-        let (slot, origin) = (reader.varint_as()?, reader.varint_as()?);
-        let (offset, len) = (reader.varint()?, reader.varint()?);
+    for _ in 0..reader.count(size_of::<BlockRef>())? {
+        let block @ BlockRef { origin, offset, len, .. } = reader.pod()?;
         header.check_origin(origin)?;
         if offset.checked_add(len).is_none() {
             bail!(
@@ -105,12 +94,7 @@ pub(crate) fn split<'a>(bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]
                 "a block of {len} bytes at offset {offset} has no end"
             );
         }
-        header.blocks.push(BlockRef {
-            slot,
-            origin,
-            offset,
-            len,
-        });
+        header.blocks.push(block);
     }
     header.note.clear();
     match reader.str()? {

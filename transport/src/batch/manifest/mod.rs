@@ -2,15 +2,14 @@
 //!
 //! ```text
 //! manifest = value, header, the header's length (u32)
-//! header   = ticket, counted device UUIDs, counted blocks (slot, origin, offset, len), note
+//! header   = ticket, counted device UUIDs, counted `BlockRef`s, note
 //! value    = tag (u8), then what the tag calls for; a container's children follow it
-//! tensor   = dtype (u8, plus HINTED), rank (u8, plus PERMUTED), hint (u8) if hinted, shape,
-//!            strides if permuted, place
-//! place    = 0 and an origin, or 1 + a block's index and an offset
+//! tensor   = a `TensorHead`, the shape, and the strides if permuted (each a u64)
 //! ```
 //!
-//! Numbers are varints unless marked, so that a small batch fits in one cache line. The header comes
-//! last because the blocks are known only once the tree has been walked.
+//! Other numbers are varints. Tensors and blocks have fixed widths, since most batches consist of
+//! little else and these are read with one bounds check each. The header comes last because the
+//! blocks are known only once the tree has been walked.
 
 mod decode;
 mod encode;
@@ -22,6 +21,7 @@ pub(crate) use header::{BlockRef, Header, finish, split};
 
 use super::limits::{Tally, check_manifest_size as check_size};
 use crate::error::{Error, ErrorKind};
+use bytemuck::{Pod, Zeroable};
 
 /// Where a tensor's bytes lie.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,8 +53,19 @@ mod tag {
 /// Added to a tensor's rank when its strides follow its shape.
 const PERMUTED: u8 = 0x80;
 
-/// Added to a tensor's dtype when its layout's hint follows its rank.
-const HINTED: u8 = 0x80;
+/// What comes before a tensor's shape.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+struct TensorHead {
+    dtype: u8,
+    /// Plus [`PERMUTED`].
+    rank: u8,
+    hint: u8,
+    /// One more than the index of its block, or 0 if it has no bytes.
+    block: u32,
+    /// Its offset in the block, or else its origin.
+    detail: u64,
+}
 
 /// What is bad input from a caller is a breach of the protocol from a peer.
 #[cold]

@@ -1,6 +1,6 @@
 use proptest::{collection::vec, prelude::*, sample::Index};
 
-use super::{BlockRef, Header, Place, encode_tree, finish, tag};
+use super::{BlockRef, Header, Place, TensorHead, encode_tree, finish, tag};
 use crate::{
     DType, ErrorKind, Layout, Leaf, Map, Ragged, Result, Value,
     batch::{
@@ -71,12 +71,26 @@ fn round_trip(value: &Value<Fake>) -> Result<Value<Fake>> {
     send(value).and_then(|sent| receive(&sent.manifest, &sent.arena))
 }
 
-/// Receives a hand-written tree, given as varints, whose one block is 128 bytes of 0xff.
+fn varints(numbers: &[u64]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    numbers.iter().for_each(|&number| bytes.put_varint(number));
+    bytes
+}
+
+/// A hand-written tensor, after `before`.
+fn with_tensor(before: &[u8], dtype: u8, shape: &[u64], block: u32, detail: u64) -> Vec<u8> {
+    let (mut bytes, rank) = (before.to_vec(), shape.len() as u8);
+    bytes.put_pod(&TensorHead { dtype, rank, hint: 0, block, detail });
+    shape.iter().for_each(|&size| bytes.put_u64(size));
+    bytes
+}
+
 fn receive_tree(numbers: &[u64]) -> Result<Value<Fake>> {
-    let mut manifest = Vec::new();
-    numbers
-        .iter()
-        .for_each(|&number| manifest.put_varint(number));
+    receive_bytes(varints(numbers))
+}
+
+/// Receives a hand-written tree whose one block is 128 bytes of 0xff.
+fn receive_bytes(mut manifest: Vec<u8>) -> Result<Value<Fake>> {
     let mut header = Header::default();
     header.blocks.push(BlockRef {
         len: 128,
@@ -232,7 +246,7 @@ fn a_header_arrives_as_it_was_sent_unless_it_is_unsound() {
 #[test]
 fn a_tensor_must_lie_aligned_inside_its_block() {
     let bytes = |len, block, detail| {
-        receive_tree(&[tag::TENSOR.into(), DType::U8 as u64, 1, len, block, detail])
+        receive_bytes(with_tensor(&[tag::TENSOR], DType::U8 as u8, &[len], block, detail))
     };
     assert_eq!(
         bytes(64, 1, 64).unwrap(),
@@ -261,22 +275,23 @@ fn a_layouts_hint_arrives_and_is_no_part_of_equality() {
 
 #[test]
 fn a_malformed_tree_is_refused_with_its_cause() {
-    let [list, map, tensor, nested] =
-        [tag::LIST, tag::MAP, tag::TENSOR, tag::NESTED].map(u64::from);
-    let (uint8, int64) = (DType::U8 as u64, DType::I64 as u64);
+    let [list, map] = [tag::LIST, tag::MAP].map(u64::from);
+    let (uint8, int64) = (DType::U8 as u8, DType::I64 as u8);
+    let tensor = |dtype, shape| receive_bytes(with_tensor(&[tag::TENSOR], dtype, shape, 1, 0));
     assert_refused(receive_tree(&[99]), "unknown kind 99");
     assert_refused(receive_tree(&[0, 0]), "1 bytes follow");
-    assert_refused(receive_tree(&[tensor, 99, 0]), "unknown dtype 99");
+    assert_refused(tensor(99, &[]), "unknown dtype 99");
     assert_refused(
-        receive_tree(&[&[tensor, uint8, 65], &[1; 67][..]].concat()),
+        tensor(uint8, &[1; 65]),
         "65 axes",
     );
     assert_refused(
         receive_tree(&[map, 2, 1, 97, 0, 1, 97, 0]),
         "\"a\" appears twice",
     );
+    let values = with_tensor(&[tag::NESTED, 0, 0], uint8, &[0], 0, 0);
     assert_refused(
-        receive_tree(&[nested, 0, 0, uint8, 1, 0, 0, 0, int64, 1, 1, 1, 0]),
+        receive_bytes(with_tensor(&values, int64, &[1], 1, 0)),
         "offset is -1",
     );
     assert_refused(
