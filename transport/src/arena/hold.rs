@@ -4,7 +4,7 @@ use super::Block;
 use super::release_queue::PendingRelease;
 use crate::device::{Event, Stream};
 use crate::lock;
-use crate::os::UserHold;
+use crate::os::{ForkMark, UserHold};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -32,7 +32,7 @@ impl Hold {
         Self::new(block, None, None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn new(block: Block, user: Option<UserHold>, upload: Option<Arc<Event>>) -> Arc<Self> {
         Arc::new(Self {
             block: Some(block),
@@ -63,36 +63,37 @@ impl Hold {
         }
     }
 
+    /// Passes the block on to the release queue, if its owner has one.
     #[cold]
-    fn describe(&mut self, block: Block) -> PendingRelease {
+    fn enqueue(&mut self, forks: Option<ForkMark>) {
+        let queue = self.block().owner().release_queue().cloned();
+        let Some((queue, block)) = queue.zip(self.block.take()) else {
+            return;
+        };
         let named = self.named.get_mut().unwrap_or_else(PoisonError::into_inner);
         let streams = named.iter().map(|&(_, stream)| stream).collect();
         named.sort_unstable_by_key(|&(offset, _)| offset);
         named.dedup_by_key(|&mut (offset, _)| offset);
-        PendingRelease {
+        let pending = PendingRelease {
             block,
             streams,
             all_named: named.len() == *self.tensors.get_mut(),
             upload: self.upload.take(),
-        }
+        };
+        queue.admit(pending, forks);
     }
 }
 
 impl Drop for Hold {
     #[inline]
     fn drop(&mut self) {
-        let (Some(block), Some(user)) = (self.block.take(), self.user.take()) else {
-            return;
-        };
-        if !block.origin().is_here() {
-            return;
-        }
-        let forks = user.end();
-        let owner = block.owner();
-        if (forks.is_some() || owner.accelerator().is_some())
-            && let Some(release_queue) = owner.release_queue().cloned()
+        if let (Some(block), Some(user)) = (&self.block, self.user.take())
+            && block.origin().is_here()
         {
-            release_queue.admit(self.describe(block), forks);
+            let forks = user.end();
+            if forks.is_some() || block.owner().accelerator().is_some() {
+                self.enqueue(forks);
+            }
         }
     }
 }

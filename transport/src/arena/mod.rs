@@ -34,7 +34,7 @@ pub(crate) use accelerator::Accelerator;
 pub(crate) use block::{Block, BlockOwner, LARGE_ALIGN, SMALL_ALIGN, Span};
 pub(crate) use budget::Budget;
 pub(crate) use cleanup::{Cleanup, release_when_idle, take_deferred};
-pub(crate) use copy::prefetch;
+pub(crate) use copy::{prefetch, prefetch_for_write};
 pub(crate) use device_pool::{DEVICE_GRANULE, DevicePool};
 pub(crate) use free_list::FreeList;
 pub(crate) use hold::Hold;

@@ -42,6 +42,7 @@ impl Tensor {
         Self { layout, storage }
     }
 
+    #[inline]
     pub(crate) fn empty(layout: Layout, device: Device, pinned: bool) -> Self {
         let storage = Storage::Empty { device, pinned };
         Self { layout, storage }

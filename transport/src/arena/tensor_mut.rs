@@ -125,7 +125,7 @@ impl TensorMut {
     }
 
     /// The bytes as they lie in memory. The tensor must be on the host.
-    #[inline]
+    #[inline(always)]
     pub fn as_bytes_mut(&mut self) -> Result<&mut [u8]> {
         self.check_on_host()?;
         let bytes = self.block.as_mut().and_then(Block::bytes_mut);

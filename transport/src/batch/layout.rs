@@ -57,7 +57,8 @@ impl PartialEq for Layout {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
         (self.dtype, self.rank) == (other.dtype, other.rank)
- && self.inline == other.inline && self.heap == other.heap
+            && self.inline == other.inline
+            && self.heap == other.heap
     }
 }
 
@@ -75,7 +76,7 @@ impl Layout {
     #[inline(always)]
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>) -> Result<Self> {
         let shape = shape.as_ref();
- Self::in_c_order(dtype, shape.len(), |axis| shape[axis])
+        Self::in_c_order(dtype, shape.len(), |axis| shape[axis])
     }
 
     /// A layout in C order, with the dtype of `T`.
@@ -196,13 +197,19 @@ impl Layout {
     /// The size of each axis.
     #[inline]
     pub fn shape(&self) -> &[usize] {
-        match &self.heap { Some(heap) => &heap.shape, None => &self.inline.shape[..self.rank.into()], }
+        match &self.heap {
+            Some(heap) => &heap.shape,
+            None => &self.inline.shape[..self.rank.into()],
+        }
     }
 
     /// The step along each axis, counted in elements.
     #[inline]
     pub fn strides(&self) -> &[usize] {
-        match &self.heap { Some(heap) => &heap.strides, None => &self.inline.strides[..self.rank.into()], }
+        match &self.heap {
+            Some(heap) => &heap.strides,
+            None => &self.inline.strides[..self.rank.into()],
+        }
     }
 
     /// The number of elements.

@@ -34,7 +34,10 @@ impl Index {
     fn add<T>(&mut self, entries: &[Entry<T>], key: &str) -> bool {
         let hash = |&position: &usize| self.hasher.hash_one(entries[position].0.as_str());
         let matches = |&position: &usize| entries[position].0 == key;
-        match self.positions.entry(self.hasher.hash_one(key), matches, hash) {
+        match self
+            .positions
+            .entry(self.hasher.hash_one(key), matches, hash)
+        {
             hash_table::Entry::Occupied(_) => return false,
             hash_table::Entry::Vacant(free) => free.insert(entries.len()),
         };

@@ -57,7 +57,10 @@ impl<'a> Reader<'a> {
                 Ok(byte.into())
             }
             // By value, so that the caller's reader can stay in registers.
-            _ => self.clone().long_varint().map(|(value, rest)| { *self = rest; value }),
+            _ => self.clone().long_varint().map(|(value, rest)| {
+                *self = rest;
+                value
+            }),
         }
     }
 
@@ -108,8 +111,7 @@ impl<'a> Reader<'a> {
             // SAFETY: ASCII is UTF-8.
             return Ok(unsafe { str::from_utf8_unchecked(bytes) });
         }
-        str::from_utf8(bytes)
-            .map_err(|cause| error!(Protocol, "text is not UTF-8: {cause}"))
+        str::from_utf8(bytes).map_err(|cause| error!(Protocol, "text is not UTF-8: {cause}"))
     }
 }
 
@@ -171,6 +173,8 @@ impl Put for Vec<u8> {
     #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
-        if !bytes.is_empty() { self.extend_from_slice(bytes); }
+        if !bytes.is_empty() {
+            self.extend_from_slice(bytes);
+        }
     }
 }

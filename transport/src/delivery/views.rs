@@ -1,51 +1,114 @@
 //! Turning an arrival into the tensors that user code sees.
 
 use super::Batch;
-use super::arrival::Arrival;
+use super::arrival::{Arrival, Transfer};
 use super::{Devices, Fallback};
 use crate::arena::{Hold, SMALL_ALIGN, Tensor};
-use crate::batch::manifest::{self, Place};
+use crate::batch::manifest::{self, Header, Place};
 use crate::device::{Device, Route};
 use crate::error::{Result, error};
+use std::sync::Arc;
 
 impl Devices {
     /// Validates the tree and makes its views in `batch`, which empties the arrival. An error is the
     /// sender's fault.
     #[inline]
     pub(crate) fn open(&mut self, arrival: &mut Arrival, batch: &mut Batch) -> Result<()> {
-        let holds = &mut arrival.holds;
+        if let Some(transfer) = arrival.transfer.take() {
+            return self.open_transferred(arrival, transfer, batch);
+        }
+        for block in arrival.blocks.drain(..) {
+            arrival.holds.push(Some(Hold::for_user(block, None)));
+        }
+        batch.route = Route::Shared;
+        self.make_views(arrival, batch, None)
+    }
+
+    #[inline(never)]
+    fn open_transferred(
+        &mut self,
+        arrival: &mut Arrival,
+        mut transfer: Box<Transfer>,
+        batch: &mut Batch,
+    ) -> Result<()> {
         // For each block that is uploaded, its copy on the device.
-        let (mut copies, mut addresses) = (Vec::new(), Vec::new());
-        let mut route = Route::Shared;
-        match arrival.transfer.take() {
-            None => holds.extend(
-                arrival
-                    .blocks
-                    .drain(..)
-                    .map(|block| Some(Hold::for_user(block, None))),
-            ),
-            Some(mut transfer) => {
-                (route, addresses) = (transfer.route, std::mem::take(&mut transfer.addresses));
-                let events = std::mem::take(&mut transfer.events);
-                for (block, copy) in arrival.blocks.drain(..).zip(transfer.copies.drain(..)) {
-                    let event = |index| events.iter().find(|(uploader, _)| *uploader == index);
-                    let Some(((_, event), target)) =
-                        copy.and_then(|(index, target)| Some((event(index)?, target)))
-                    else {
-                        holds.push(Some(Hold::for_user(block, None)));
-                        copies.push(None);
-                        continue;
-                    };
-                    let source = Hold::internal(block);
-                    self.fences.keep_until(event.clone(), source.clone());
-                    holds.push(Some(source));
-                    copies.push(Some(Hold::for_user(target, Some(event.clone()))));
+        let mut copies = Vec::new();
+        let events = std::mem::take(&mut transfer.events);
+        for (block, copy) in arrival.blocks.drain(..).zip(transfer.copies.drain(..)) {
+            let event = |index| events.iter().find(|(uploader, _)| *uploader == index);
+            let Some(((_, event), target)) =
+                copy.and_then(|(index, target)| Some((event(index)?, target)))
+            else {
+                arrival.holds.push(Some(Hold::for_user(block, None)));
+                copies.push(None);
+                continue;
+            };
+            let source = Hold::internal(block);
+            self.fences.keep_until(event.clone(), source.clone());
+            arrival.holds.push(Some(source));
+            copies.push(Some(Hold::for_user(target, Some(event.clone()))));
+        }
+        batch.route = transfer.route;
+        if copies.iter().all(Option::is_none) && transfer.addresses.is_empty() {
+            return self.make_views(arrival, batch, None);
+        }
+        // The tensors view the host blocks first, where the validator can read ragged offsets.
+        let mut places = Vec::new();
+        self.make_views(arrival, batch, Some(&mut places))?;
+        let mut places = places.into_iter();
+        batch.value.try_for_each_tensor_mut(|tensor| {
+            if let Some(Place::Block { index, .. }) = places.next() {
+                let index = index as usize;
+                match (copies.get(index), transfer.addresses.get(index)) {
+                    (Some(Some(copy)), _) => tensor.move_to(copy),
+                    (_, Some(&address)) => tensor.map_at(address),
+                    _ => {}
                 }
             }
-        }
+            Ok(())
+        })
+    }
 
-        let (header, mut byte_len, mut blocks_in_order) = (&arrival.header, 0_usize, Vec::new());
-        let is_moved = copies.iter().any(Option::is_some) || !addresses.is_empty();
+    /// Reads the tree over the arrival's holds, and lists where its tensors lie if asked to.
+    #[inline(always)]
+    fn make_views(
+        &mut self,
+        arrival: &mut Arrival,
+        batch: &mut Batch,
+        mut places: Option<&mut Vec<Place>>,
+    ) -> Result<()> {
+        let (header, holds, mut byte_len) = (&arrival.header, &mut arrival.holds[..], 0_usize);
+        batch.downloaded = !header.devices.is_empty() && self.note_download(header, holds);
+        let (tree, blocks) = (&arrival.manifest[..arrival.tree_len], &header.blocks[..]);
+        manifest::decode_tree(header, tree, &mut batch.value, |layout, place| {
+            byte_len = byte_len.saturating_add(layout.byte_len());
+            if let Some(places) = &mut places {
+                places.push(place);
+            }
+            let (index, offset) = match place {
+                Place::Block { index, offset } => (index as usize, offset as usize),
+                Place::Empty { origin } => {
+                    let (device, pinned) = self.home_of_empty(header, origin);
+                    return Ok(Tensor::empty(layout, device, pinned));
+                }
+            };
+            // A block's tensors come in order, so the one that ends it needs no clone.
+            let hold = match (offset + layout.byte_len() + SMALL_ALIGN) as u64 > blocks[index].len {
+                true => holds[index].take(),
+                false => holds[index].clone(),
+            };
+            let hold = hold.ok_or_else(|| {
+                error!(Protocol, "a tensor follows the last one of block {index}")
+            })?;
+            Ok(Tensor::in_block(layout, hold, offset))
+        })?;
+        arrival.holds.clear();
+        (batch.byte_len, batch.ticket) = (byte_len, header.ticket);
+        Ok(())
+    }
+
+    /// Whether some block was made on a device and has come through the host.
+    fn note_download(&mut self, header: &Header, holds: &[Option<Arc<Hold>>]) -> bool {
         let mut made = header.blocks.iter().zip(holds.iter().flatten());
         let downloaded =
             made.any(|(named, hold)| named.origin != 0 && !hold.block().owner().is_on_device());
@@ -54,66 +117,15 @@ impl Devices {
                 format!("a sender downloads its device tensors: {}", header.note)
             });
         }
-        // The tensors view the host blocks first, where the validator can read ragged offsets.
-        manifest::decode_tree(
-            header,
-            &arrival.manifest[..arrival.tree_len],
-            &mut batch.value,
-            |layout, place| {
-                byte_len = byte_len.saturating_add(layout.byte_len());
-                let (tensor, index) = match place {
-                    Place::Block { index, offset } => {
-                        // A block's tensors come in order, so the one that ends it needs no clone.
-                        let end = offset + (layout.byte_len() + SMALL_ALIGN) as u64;
-                        let hold = match end > header.blocks[index as usize].len {
-                            true => holds[index as usize].take(),
-                            false => holds[index as usize].clone(),
-                        };
-                        let hold = hold.ok_or_else(|| {
-                            error!(Protocol, "a tensor follows the last one of block {index}")
-                        })?;
-                        (
-                            Tensor::in_block(layout, hold, offset as usize),
-                            index as usize,
-                        )
-                    }
-                    Place::Empty { origin } => {
-                        let uploader = self
-                            .destination(header, origin)
-                            .map(|index| &self.uploaders[index]);
-                        let device = uploader.map_or(Device::CPU, |uploader| uploader.gpu.device());
-                        (
-                            Tensor::empty(
-                                layout,
-                                device,
-                                uploader.is_none() && self.pinner.is_some(),
-                            ),
-                            usize::MAX,
-                        )
-                    }
-                };
-                if is_moved {
-                    blocks_in_order.push(index);
-                }
-                Ok(tensor)
-            },
-        )?;
-        if is_moved {
-            let mut blocks = blocks_in_order.into_iter();
-            batch.value.try_for_each_tensor_mut(|tensor| {
-                let index = blocks.next().unwrap_or(usize::MAX);
-                match (copies.get(index), addresses.get(index)) {
-                    (Some(Some(copy)), _) => tensor.move_to(copy),
-                    (_, Some(&address)) => tensor.map_at(address),
-                    _ => {}
-                }
-                Ok(())
-            })?;
-        }
+        downloaded
+    }
 
-        holds.clear();
-        (batch.route, batch.downloaded) = (route, downloaded);
-        (batch.byte_len, batch.ticket) = (byte_len, header.ticket);
-        Ok(())
+    /// The device of a tensor without bytes, and whether it counts as pinned.
+    #[cold]
+    fn home_of_empty(&self, header: &Header, origin: u32) -> (Device, bool) {
+        match self.destination(header, origin) {
+            Some(index) => (self.uploaders[index].gpu.device(), false),
+            None => (Device::CPU, self.pinner.is_some()),
+        }
     }
 }

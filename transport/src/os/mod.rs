@@ -2,6 +2,7 @@
 //!
 //! Each platform supplies the same names, so nothing above this module has a platform condition.
 
+mod clock;
 pub(crate) mod names;
 
 #[cfg(unix)]
@@ -16,6 +17,7 @@ use windows as platform;
 #[cfg(test)]
 pub(crate) mod tests;
 
+pub(crate) use clock::coarse_time;
 pub use platform::process;
 pub(crate) use platform::store::{StoreMemory, largest_store, store_bytes, sweep_stores};
 pub(crate) use platform::{

@@ -21,6 +21,13 @@ pub(crate) fn prefetch(address: usize) {
     unsafe { asm!("prfm pldl1keep, [{}]", in(reg) address, options(nostack, preserves_flags)) }
 }
 
+/// Starts to take a cache line from the other cores, so that a store to it will not wait.
+#[inline]
+pub(crate) fn prefetch_for_write(address: usize) {
+    // SAFETY: a prefetch never faults, and changes nothing.
+    unsafe { asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags)) }
+}
+
 /// # Safety
 /// As for [`Kernel`].
 unsafe fn neon(dst: *mut u8, src: *const u8, lines: usize) {

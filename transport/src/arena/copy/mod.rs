@@ -11,7 +11,7 @@
 )]
 mod arch;
 
-pub(crate) use arch::prefetch;
+pub(crate) use arch::{prefetch, prefetch_for_write};
 
 /// The bytes in a cache line, which is what a kernel moves in one step.
 const LINE: usize = 64;

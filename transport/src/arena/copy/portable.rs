@@ -9,3 +9,5 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
 pub(super) fn fence() {}
 
 pub(crate) fn prefetch(_address: usize) {}
+
+pub(crate) fn prefetch_for_write(_address: usize) {}

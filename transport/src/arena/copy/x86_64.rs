@@ -32,6 +32,15 @@ pub(crate) fn prefetch(address: usize) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(std::ptr::without_provenance(address)) }
 }
 
+/// Starts to take a cache line from the other cores, so that a store to it will not wait.
+#[inline]
+pub(crate) fn prefetch_for_write(address: usize) {
+    // SAFETY: a prefetch never faults, and an x86-64 processor that lacks this one skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+    }
+}
+
 macro_rules! kernel {
     ($name:ident, $feature:literal, $width:literal, $load:ident, $store:ident) => {
         /// # Safety

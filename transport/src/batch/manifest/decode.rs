@@ -28,8 +28,8 @@ pub(crate) fn decode_tree<T: Leaf>(
         tally: Tally::new(),
     };
     if !root.is_none() {
-*root = Value::None;
-}
+        *root = Value::None;
+    }
     decoder.value(root)?;
     decoder.reader.finish()
 }

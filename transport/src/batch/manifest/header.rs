@@ -86,7 +86,12 @@ pub(crate) fn split<'a>(bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]
         header.devices.push(reader.pod()?);
     }
     for _ in 0..reader.count(size_of::<BlockRef>())? {
-        let block @ BlockRef { origin, offset, len, .. } = reader.pod()?;
+        let block @ BlockRef {
+            origin,
+            offset,
+            len,
+            ..
+        } = reader.pod()?;
         header.check_origin(origin)?;
         if offset.checked_add(len).is_none() {
             bail!(

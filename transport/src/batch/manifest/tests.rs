@@ -80,7 +80,13 @@ fn varints(numbers: &[u64]) -> Vec<u8> {
 /// A hand-written tensor, after `before`.
 fn with_tensor(before: &[u8], dtype: u8, shape: &[u64], block: u32, detail: u64) -> Vec<u8> {
     let (mut bytes, rank) = (before.to_vec(), shape.len() as u8);
-    bytes.put_pod(&TensorHead { dtype, rank, hint: 0, block, detail });
+    bytes.put_pod(&TensorHead {
+        dtype,
+        rank,
+        hint: 0,
+        block,
+        detail,
+    });
     shape.iter().for_each(|&size| bytes.put_u64(size));
     bytes
 }
@@ -246,7 +252,13 @@ fn a_header_arrives_as_it_was_sent_unless_it_is_unsound() {
 #[test]
 fn a_tensor_must_lie_aligned_inside_its_block() {
     let bytes = |len, block, detail| {
-        receive_bytes(with_tensor(&[tag::TENSOR], DType::U8 as u8, &[len], block, detail))
+        receive_bytes(with_tensor(
+            &[tag::TENSOR],
+            DType::U8 as u8,
+            &[len],
+            block,
+            detail,
+        ))
     };
     assert_eq!(
         bytes(64, 1, 64).unwrap(),
@@ -281,10 +293,7 @@ fn a_malformed_tree_is_refused_with_its_cause() {
     assert_refused(receive_tree(&[99]), "unknown kind 99");
     assert_refused(receive_tree(&[0, 0]), "1 bytes follow");
     assert_refused(tensor(99, &[]), "unknown dtype 99");
-    assert_refused(
-        tensor(uint8, &[1; 65]),
-        "65 axes",
-    );
+    assert_refused(tensor(uint8, &[1; 65]), "65 axes");
     assert_refused(
         receive_tree(&[map, 2, 1, 97, 0, 1, 97, 0]),
         "\"a\" appears twice",

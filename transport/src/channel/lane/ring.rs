@@ -8,6 +8,7 @@ use super::atomic::{
     AtomicU64,
     Ordering::{Acquire, Relaxed, Release},
 };
+use std::mem::MaybeUninit;
 
 /// The shared parts. Positions count words and never wrap.
 #[derive(Clone, Copy)]
@@ -71,14 +72,15 @@ impl Producer {
     }
 
     /// Returns false, and writes nothing, if there is no room.
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, ring: Ring<'_>, bytes: &[u8], mark: bool) -> Result<bool, Corrupt> {
         if !self.has_room(ring, bytes.len())? {
             return Ok(false);
         }
+        let mut tail = self.tail;
         let mut put = |word| {
-            ring.word(self.tail).store(word, Relaxed);
-            self.tail += 1;
+            ring.word(tail).store(word, Relaxed);
+            tail += 1;
         };
         put(bytes.len() as u64 | if mark { MARK } else { 0 });
         let (whole, rest) = bytes.as_chunks();
@@ -88,8 +90,15 @@ impl Producer {
                 .iter()
                 .rfold(0, |word, &byte| word << 8 | u64::from(byte)));
         }
-        ring.tail.store(self.tail, Release);
+        self.tail = tail;
+        ring.tail.store(tail, Release);
         Ok(true)
+    }
+
+    /// An address that will be written soon, beyond the cache lines that the consumer is watching.
+    #[inline]
+    pub fn address_ahead(&self, ring: Ring<'_>) -> usize {
+        std::ptr::from_ref(ring.word(self.tail + 32)).addr()
     }
 }
 
@@ -136,10 +145,18 @@ impl Consumer {
                 value: len,
             });
         }
-        let end = into.len() + len as usize;
-        let positions = self.head + 1..self.head + words;
-        into.extend(positions.flat_map(|at| ring.word(at).load(Relaxed).to_le_bytes()));
-        into.truncate(end);
+        let count = words as usize - 1;
+        into.reserve(8 * count);
+        let room = &mut into.spare_capacity_mut().as_chunks_mut().0[..count];
+        for (bytes, at) in room.iter_mut().zip(self.head + 1..) {
+            *bytes = ring
+                .word(at)
+                .load(Relaxed)
+                .to_le_bytes()
+                .map(MaybeUninit::new);
+        }
+        // SAFETY: the loop has written `len` bytes, rounded up to whole words.
+        unsafe { into.set_len(into.len() + len as usize) };
         self.head += words;
         ring.head.store(self.head, Release);
         Ok(Some(header & MARK != 0))

@@ -5,6 +5,7 @@ use super::ledger::{Ledger, State};
 use super::{Lane, Shared, SlotCache};
 use crate::arena::{
     Accelerator, Block, BlockOwner, FreeList, ReleaseQueue, SMALL_ALIGN, Span, prefetch,
+    prefetch_for_write,
 };
 use crate::channel::lane::protocol::{Release, tag};
 use crate::channel::lane::reason;
@@ -112,6 +113,8 @@ impl PooledArena {
             // The consumer's first read would otherwise wait for the sender's core.
             prefetch(arena.base + offset as usize);
         }
+        // So would the release.
+        prefetch_for_write(std::ptr::from_ref(lane.page.return_ring().tail).addr());
         let mut ledger = arena.ledger();
         let loan = ledger.loan_to(lane).ok_or_else(not_lent)?;
         loan.received = loan.received.wrapping_add(len);

@@ -1,7 +1,7 @@
 //! The receiver's end of a lane, which any of its threads may use.
 
 use super::PooledArena;
-use crate::arena::BlockOwner;
+use crate::arena::{BlockOwner, prefetch_for_write};
 use crate::channel::lane::protocol::{self, Hello, MAX_FRAME, Notice, tag};
 use crate::channel::lane::{Producer, SLOTS, SharedPage, reason};
 use crate::error::{Error, Result};
@@ -91,9 +91,11 @@ impl Lane {
             outbox.backlog.push_back(message.to_vec());
             self.feed(&mut outbox);
         }
+        let ahead = outbox.producer.address_ahead(self.page.return_ring());
         drop(outbox);
         Step::Returned.reached();
         self.wake_sender(wake_for);
+        prefetch_for_write(ahead);
     }
 
     pub fn notify(&self, notice: &Notice) {

@@ -22,9 +22,9 @@ pub(super) enum Answer {
 
 impl Sender {
     /// A block of at least `bytes`, from the arenas on loan or from one more.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<Block> {
-        let len = bytes.next_multiple_of(class.align());
+        let len = (bytes + class.align() - 1) & !(class.align() - 1);
         self.origin.check()?;
         self.connection.check_open()?;
         // The releases are read after each send, where they delay no batch.

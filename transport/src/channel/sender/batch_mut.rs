@@ -1,7 +1,7 @@
 //! A batch while it is being written.
 
 use super::Sender;
-use crate::arena::{Heap, Made, Strided, TensorMut};
+use crate::arena::{Block, Heap, Made, Strided, TensorMut};
 use crate::batch::{Element, Layout, Map, Value};
 use crate::channel::Batch;
 use crate::channel::handshake::ANSWER_TIME;
@@ -39,18 +39,19 @@ pub(crate) trait Outlet {
 impl<'a> BatchMut<'a> {
     #[inline]
     pub(super) fn new(sender: &'a mut Sender, wait: Option<Wait>) -> Self {
-        Self::over(Destination::Lane(sender), wait)
+        let map = std::mem::take(&mut sender.spare_map);
+        Self::over(Destination::Lane(sender), map, wait)
     }
 
     pub(crate) fn through(outlet: &'a mut (dyn Outlet + Send + Sync), wait: Wait) -> Self {
-        Self::over(Destination::Outlet(outlet), Some(wait))
+        Self::over(Destination::Outlet(outlet), Map::new(), Some(wait))
     }
 
     #[inline]
-    fn over(destination: Destination<'a>, wait: Option<Wait>) -> Self {
+    fn over(destination: Destination<'a>, map: Map<TensorMut>, wait: Option<Wait>) -> Self {
         Self {
             destination,
-            value: Value::Map(Map::new()),
+            value: Value::Map(map),
             wait,
         }
     }
@@ -108,13 +109,17 @@ impl<'a> BatchMut<'a> {
     /// Reserves a tensor that is not part of the batch yet.
     #[inline]
     pub fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
-        let heap = match &mut self.destination {
-            Destination::Lane(sender) => return sender.reserve(layout, or_moment(self.wait)),
-            Destination::Outlet(it) => return it.memory().reserve(layout, or_moment(self.wait)),
-            Destination::Private(heap) => heap,
-        };
-        let block = (!layout.is_empty()).then(|| heap.allocate(layout.byte_len()));
+        let block = (!layout.is_empty()).then(|| self.reserve_block(layout.byte_len()));
         Ok(TensorMut::new(layout, block.transpose()?, Made::OnHost))
+    }
+
+    fn reserve_block(&mut self, bytes: usize) -> Result<Block> {
+        let sender = match &mut self.destination {
+            Destination::Lane(sender) => sender,
+            Destination::Outlet(outlet) => outlet.memory(),
+            Destination::Private(heap) => return heap.allocate(bytes),
+        };
+        sender.reserve_block(bytes, or_moment(self.wait))
     }
 
     /// Reserves a tensor on a device; see [`Sender::reserve_on`].
@@ -180,7 +185,7 @@ impl<'a> BatchMut<'a> {
     /// A batch in ordinary memory, for a loader that has no workers.
     pub(crate) fn private(heap: &'a mut Heap) -> Self {
         heap.begin_batch();
-        Self::over(Destination::Private(heap), None)
+        Self::over(Destination::Private(heap), Map::new(), None)
     }
 
     /// Finishes a [`private`](Self::private) batch.

@@ -1,5 +1,6 @@
 //! The sender's end of a lane: the link and the two rings.
 
+use crate::arena::prefetch_for_write;
 use crate::channel::handshake::{Handshake, next_handle};
 use crate::channel::lane::protocol::{self, Hello, MAX_FRAME, Request, Terms};
 use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
@@ -10,7 +11,7 @@ use crate::wait::{Wait, Waiter};
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 /// How often a sender looks for what wakes nobody: the receiver's death while it is not waiting, a
 /// tensor dropped on another thread, and room on the link.
@@ -33,7 +34,7 @@ pub(super) struct Connection {
     unsent: VecDeque<Vec<u8>>,
     link_closed: bool,
     /// When to look next whether the receiver lives, and its count of batches at the last look.
-    next_look: (Instant, u64),
+    next_look: (Duration, u64),
     fault: Option<Error>,
 }
 
@@ -71,7 +72,7 @@ impl Connection {
             handles: VecDeque::new(),
             unsent: VecDeque::new(),
             link_closed: false,
-            next_look: (Instant::now() + RECHECK, 0),
+            next_look: (os::coarse_time() + RECHECK, 0),
             fault: None,
         }
     }
@@ -89,14 +90,14 @@ impl Connection {
     /// times [`RECHECK`].
     #[inline]
     pub(super) fn look_for_death(&mut self) {
-        let now = Instant::now();
+        let now = os::coarse_time();
         if now >= self.next_look.0 {
             self.look_now(now);
         }
     }
 
     #[cold]
-    fn look_now(&mut self, now: Instant) {
+    fn look_now(&mut self, now: Duration) {
         let delivered = self.page.delivered.batches.load(Acquire);
         let (due, before) = std::mem::replace(&mut self.next_look, (now + RECHECK, delivered));
         // A receiver that has just taken a batch lives, so a steady stream makes no system call.
@@ -164,6 +165,7 @@ impl Connection {
         if self.page.receiver_asleep.claim_wake(reason::ANY) {
             self.receiver_bell.ring();
         }
+        prefetch_for_write(self.batches.address_ahead(self.page.batch_ring()));
         Ok(())
     }
 

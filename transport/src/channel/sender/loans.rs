@@ -1,7 +1,7 @@
 //! The arenas that a sender has on loan, and its private allocator over them.
 
 use super::import::Import;
-use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Span};
+use crate::arena::{Accelerator, Block, BlockOwner, FreeList, Span, prefetch_for_write};
 use crate::channel::lane::protocol::{Class, Lend, Release, Term, suits};
 use crate::channel::lane::{SLOTS, SharedPage};
 use crate::error::{Result, bail};
@@ -82,6 +82,8 @@ impl Loan {
         }
         let (offset, rest) = self.run;
         self.run = (offset + len, rest - len);
+        // The receiver has read the next block before, so a write to it would wait for that core.
+        prefetch_for_write(self.base + offset + len);
         Some(offset)
     }
 }
@@ -110,9 +112,11 @@ impl Loans {
 
     /// A block of `len` bytes, a multiple of the class's alignment, if there is room on loan for the
     /// batch that follows the `posted` ones.
-    #[inline]
+    #[inline(always)]
     pub(super) fn allocate(&mut self, class: Class, len: usize, posted: u64) -> Option<Block> {
-        self.collect_dropped();
+        if self.any_dropped.load(Ordering::Relaxed) {
+            self.collect_dropped();
+        }
         let mut position = 0;
         while let Some(&slot) = self.order.get(position) {
             position += 1;
@@ -142,11 +146,9 @@ impl Loans {
         None
     }
 
-    #[inline]
+    #[cold]
     fn collect_dropped(&mut self) {
-        if self.any_dropped.load(Ordering::Relaxed)
-            && self.any_dropped.swap(false, Ordering::Acquire)
-        {
+        if self.any_dropped.swap(false, Ordering::Acquire) {
             for loan in self.loans.iter_mut().flatten() {
                 for span in lock(&loan.handle.dropped).drain(..) {
                     loan.free.free(span.offset, span.len);
@@ -261,6 +263,7 @@ impl Loans {
         Ok(())
     }
 
+    #[cold]
     fn end(&mut self, slot: usize) {
         self.loans[slot] = None;
         self.order.retain(|&other| other != slot);

@@ -21,8 +21,8 @@ pub use options::SenderOptions;
 
 use self::descriptor::{Descriptor, Operation};
 use super::lane::protocol::{Ask, Class};
-use crate::arena::{Made, TensorMut};
-use crate::batch::{Layout, Value};
+use crate::arena::{Block, Made, TensorMut};
+use crate::batch::{Layout, Map, Value};
 use crate::error::{ErrorKind, Result, error};
 use crate::os::{self, Exposed, Link, Origin};
 use crate::step::Step;
@@ -53,7 +53,9 @@ pub struct Sender {
     messages: VecDeque<Vec<u8>>,
     /// The part of a message on the return ring that has been read.
     incoming: Vec<u8>,
-    manifest: Vec<u8>,
+    manifest: post::Manifest,
+    /// The last batch's map, emptied, so that the next one need not allocate.
+    spare_map: Map<TensorMut>,
     /// What has been sent since the return ring was last read.
     unread_bytes: usize,
     waiter: Waiter,
@@ -80,7 +82,8 @@ impl SenderOptions {
             unacknowledged: Vec::new(),
             messages: VecDeque::new(),
             incoming: Vec::new(),
-            manifest: Vec::new(),
+            manifest: post::Manifest::default(),
+            spare_map: Map::new(),
             unread_bytes: 0,
             waiter,
             waiting_for: 0,
@@ -124,19 +127,21 @@ impl Sender {
     }
 
     /// Reserves a host tensor, to be filled and then sent as part of any value.
-    #[inline]
+    #[inline(always)]
     pub fn reserve(&mut self, layout: Layout, wait: impl Into<Wait>) -> Result<TensorMut> {
         let block = match layout.byte_len() {
             0 => None,
-            bytes => {
-                let (class, wait) = (Class::for_host(bytes), wait.into());
-                Some(self.reconnecting(wait, |sender| sender.allocate(class, bytes, wait))?)
-            }
+            bytes => Some(self.reserve_block(bytes, wait.into())?),
         };
         Ok(TensorMut::new(layout, block, Made::OnHost))
     }
 
+    fn reserve_block(&mut self, bytes: usize, wait: Wait) -> Result<Block> {
+        self.reconnecting(wait, |it| it.allocate(Class::for_host(bytes), bytes, wait))
+    }
+
     /// Sends a value as one batch, once there is room for one more in flight.
+    #[inline]
     pub fn send(&mut self, value: impl Into<Value<TensorMut>>) -> Result<()> {
         self.send_within(&mut value.into(), Wait::Forever)
     }

@@ -1,6 +1,8 @@
 //! Turning a value into a manifest on the ring.
 
 use super::Sender;
+use super::devices::Devices;
+use super::loans::Loans;
 use crate::arena::{Made, TensorMut};
 use crate::batch::Value;
 use crate::batch::manifest::{self, BlockRef, Header, Place};
@@ -16,6 +18,16 @@ const KEPT_CAPACITY: usize = 1 << 20;
 /// The return ring is read after this many bytes or 16 batches, since each look is a cache miss.
 const READ_RETURNS_EVERY: usize = 64 << 10;
 
+/// A map with more entries than this is not kept for the next batch.
+const KEPT_ENTRIES: usize = 4096;
+
+/// The description of a batch. Its buffers serve one batch after the other.
+#[derive(Default)]
+pub(super) struct Manifest {
+    pub bytes: Vec<u8>,
+    survey: Survey,
+}
+
 /// What a walk over a batch has found.
 #[derive(Default)]
 struct Survey {
@@ -28,6 +40,82 @@ struct Survey {
     has_strays: bool,
 }
 
+impl Survey {
+    #[inline]
+    fn clear(&mut self) {
+        if !self.header.devices.is_empty() {
+            *self = Self::default();
+        }
+        self.header.blocks.clear();
+        (self.open_block, self.has_strays) = (0, false);
+    }
+
+    #[inline]
+    fn place(&mut self, tensor: &TensorMut, loans: &Loans, devices: &Devices) -> Place {
+        let origin = match tensor.made() {
+            Made::OnHost => 0,
+            made => self.note_device(made, devices),
+        };
+        let Some(block) = tensor.block() else {
+            return Place::Empty { origin };
+        };
+        let slot = loans.slot_of(block);
+        self.has_strays |= slot.is_none();
+        let (slot, span) = (slot.unwrap_or(0) as u32, block.span());
+        let (offset, len) = (span.offset as u64, span.len as u64);
+        let blocks = &mut self.header.blocks;
+        // Neighbours travel as one block: one release, one fence, one copy to a device.
+        if let Some(open) = blocks.get_mut(self.open_block)
+            && (open.slot, open.origin, open.offset + open.len) == (slot, origin, offset)
+            && open.len + len <= MAX_SHARED_BLOCK as u64
+        {
+            open.len += len;
+            let (index, offset) = (self.open_block as u32, offset - open.offset);
+            return Place::Block { index, offset };
+        }
+        let index = blocks.len();
+        blocks.push(BlockRef {
+            slot,
+            origin,
+            offset,
+            len,
+        });
+        if Class::for_host(span.len) == Class::Small {
+            self.open_block = index;
+        }
+        Place::Block {
+            index: index as u32,
+            offset: 0,
+        }
+    }
+
+    /// Returns the number by which the manifest refers to where a tensor was made.
+    #[cold]
+    fn note_device(&mut self, made: &Made, devices: &Devices) -> u32 {
+        let gpu = match made {
+            Made::OnHost => return 0,
+            Made::OnDevice(gpu, stream) => {
+                let known = |(g, s): &(Arc<Gpu>, Stream)| Arc::ptr_eq(g, gpu) && s == stream;
+                if !self.streams.iter().any(known) {
+                    self.streams.push((gpu.clone(), *stream));
+                }
+                gpu
+            }
+            Made::Downloaded(gpu) => {
+                devices.why_no_ipc(gpu).clone_into(&mut self.header.note);
+                gpu
+            }
+        };
+        let uuids = &mut self.header.devices;
+        let known = uuids.iter().position(|&uuid| uuid == gpu.uuid());
+        let index = known.unwrap_or_else(|| {
+            uuids.push(gpu.uuid());
+            uuids.len() - 1
+        });
+        index as u32 + 1
+    }
+}
+
 impl Sender {
     /// Sends a value for which there is room in flight. It is emptied only on success.
     pub(super) fn post(
@@ -36,28 +124,28 @@ impl Sender {
         ticket: u64,
         wait: Wait,
     ) -> Result<()> {
-        let (mut bytes, mut survey) = (std::mem::take(&mut self.manifest), Survey::default());
-        self.describe(value, &mut bytes, &mut survey)?;
-        if survey.has_strays {
+        self.describe(value)?;
+        if self.manifest.survey.has_strays {
             self.fetch_strays(value, wait)?;
-            survey = Survey::default();
-            self.describe(value, &mut bytes, &mut survey)?;
+            self.describe(value)?;
         }
+        let Manifest { bytes, survey } = &mut self.manifest;
         // The receiver uses device tensors at once, with no event between the processes.
-        for (gpu, stream) in &survey.streams {
-            gpu.synchronize(*stream)?;
+        while let Some((gpu, stream)) = survey.streams.pop() {
+            gpu.synchronize(stream)?;
         }
         survey.header.ticket = ticket;
-        manifest::finish(&survey.header, &mut bytes)?;
+        manifest::finish(&survey.header, bytes)?;
         self.connection.look_for_death();
         self.connection.check_open()?;
         if bytes.len() <= MAX_FRAME {
-            self.connection.post(&bytes, false)?;
+            self.connection.post(bytes, false)?;
         } else {
+            let bytes = std::mem::take(bytes);
             self.post_in_block(&bytes, wait)?;
-        }
-        if bytes.capacity() <= KEPT_CAPACITY {
-            self.manifest = bytes;
+            if bytes.capacity() <= KEPT_CAPACITY {
+                self.manifest.bytes = bytes;
+            }
         }
         value.try_for_each_tensor_mut(|tensor| {
             if let Some(block) = tensor.take_block() {
@@ -66,6 +154,12 @@ impl Sender {
             }
             Ok(())
         })?;
+        if let Value::Map(map) = value
+            && map.len() <= KEPT_ENTRIES
+        {
+            map.clear();
+            std::mem::swap(map, &mut self.spare_map);
+        }
         *value = Value::None;
         self.unread_bytes += READ_RETURNS_EVERY / 16;
         if self.unread_bytes >= READ_RETURNS_EVERY {
@@ -77,65 +171,14 @@ impl Sender {
     }
 
     #[inline]
-    fn describe(
-        &self,
-        value: &Value<TensorMut>,
-        bytes: &mut Vec<u8>,
-        survey: &mut Survey,
-    ) -> Result<()> {
+    fn describe(&mut self, value: &Value<TensorMut>) -> Result<()> {
+        let Manifest { bytes, survey } = &mut self.manifest;
         bytes.clear();
-        manifest::encode_tree(value, bytes, |tensor| Ok(self.place(tensor, survey)))
-    }
-
-    #[inline]
-    fn place(&self, tensor: &TensorMut, survey: &mut Survey) -> Place {
-        let origin = match tensor.made() {
-            Made::OnHost => 0,
-            Made::OnDevice(gpu, stream) => {
-                let known = |(g, s): &(Arc<Gpu>, Stream)| Arc::ptr_eq(g, gpu) && s == stream;
-                if !survey.streams.iter().any(known) {
-                    survey.streams.push((gpu.clone(), *stream));
-                }
-                origin_of(gpu, &mut survey.header)
-            }
-            Made::Downloaded(gpu) => {
-                self.devices
-                    .why_no_ipc(gpu)
-                    .clone_into(&mut survey.header.note);
-                origin_of(gpu, &mut survey.header)
-            }
-        };
-        let Some(block) = tensor.block() else {
-            return Place::Empty { origin };
-        };
-        let slot = self.loans.slot_of(block);
-        survey.has_strays |= slot.is_none();
-        let (slot, span) = (slot.unwrap_or(0) as u32, block.span());
-        let (offset, len) = (span.offset as u64, span.len as u64);
-        let blocks = &mut survey.header.blocks;
-        // Neighbours travel as one block: one release, one fence, one copy to a device.
-        if let Some(open) = blocks.get_mut(survey.open_block)
-            && (open.slot, open.origin, open.offset + open.len) == (slot, origin, offset)
-            && open.len + len <= MAX_SHARED_BLOCK as u64
-        {
-            open.len += len;
-            let (index, offset) = (survey.open_block as u32, offset - open.offset);
-            return Place::Block { index, offset };
-        }
-        let index = blocks.len();
-        blocks.push(BlockRef {
-            slot,
-            origin,
-            offset,
-            len,
-        });
-        if Class::for_host(span.len) == Class::Small {
-            survey.open_block = index;
-        }
-        Place::Block {
-            index: index as u32,
-            offset: 0,
-        }
+        survey.clear();
+        let place = |tensor: &_| Ok(survey.place(tensor, &self.loans, &self.devices));
+        let outcome = manifest::encode_tree(value, bytes, place);
+        // A value that is refused for its size may have taken much room.
+        outcome.inspect_err(|_| self.manifest = Manifest::default())
     }
 
     /// Moves into lent host arenas the tensors that lie on a device without IPC, or that another
@@ -173,14 +216,4 @@ impl Sender {
         }
         Ok(())
     }
-}
-
-/// The number by which a manifest refers to a device.
-fn origin_of(gpu: &Gpu, header: &mut Header) -> u32 {
-    let known = header.devices.iter().position(|&uuid| uuid == gpu.uuid());
-    let index = known.unwrap_or_else(|| {
-        header.devices.push(gpu.uuid());
-        header.devices.len() - 1
-    });
-    index as u32 + 1
 }

@@ -7,7 +7,7 @@ use crate::wait::Wait;
 
 impl Sender {
     /// Makes a call, and with the option `reconnect` makes it again on each new lane.
-    #[inline]
+    #[inline(always)]
     pub(super) fn reconnecting<T>(
         &mut self,
         wait: Wait,

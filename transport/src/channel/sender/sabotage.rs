@@ -11,7 +11,7 @@ fn bytes_of<T: ?Sized>(part: &T) -> *mut [u8] {
 impl Sender {
     /// The manifest of the last batch that was sent.
     pub fn last_manifest(&self) -> &[u8] {
-        &self.manifest
+        &self.manifest.bytes
     }
 
     /// Puts any bytes on the batch ring, as a manifest or as the place of one.
