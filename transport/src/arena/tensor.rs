@@ -261,7 +261,7 @@ impl Leaf for Tensor {
         &self.layout
     }
 
-    #[inline]
+    #[inline(always)]
     fn host_bytes(&self) -> Option<&[u8]> {
         match &self.storage {
             Storage::Held { hold, offset } => hold

@@ -72,14 +72,11 @@ impl<T> Map<T> {
         key: impl AsRef<str>,
         value: impl Into<Value<T>>,
     ) -> Result<&mut Value<T>> {
-        let slot = self.insert_none(key.as_ref())?;
-        // Spares the call that would drop the `None`.
-        std::mem::forget(std::mem::replace(slot, value.into()));
-        Ok(slot)
+        Ok(self.insert_none(key.as_ref())?.fill(value.into()))
     }
 
     /// Adds an entry for the caller to fill, which saves moving a large value twice.
-    pub(super) fn insert_none(&mut self, key: &str) -> Result<&mut Value<T>> {
+    pub(crate) fn insert_none(&mut self, key: &str) -> Result<&mut Value<T>> {
         let position = self.entries.len();
         let is_new = if position < SEARCH_LIMIT && self.index.is_none() {
             !self.contains_key(key)
@@ -100,8 +97,11 @@ impl<T> Map<T> {
         if !is_new {
             bail!(InvalidInput, "the key {key:?} appears twice");
         }
-        let entry = || (SmolStr::new(key), Value::None);
-        self.entries.extend(std::iter::once_with(entry));
+        self.entries.reserve(1);
+        // Unlike a push, this writes only the tag of the `None`, and not its whole size.
+        self.entries.spare_capacity_mut()[0].write((SmolStr::new(key), Value::None));
+        // SAFETY: the entry has just been written.
+        unsafe { self.entries.set_len(position + 1) };
         Ok(&mut self.entries[position].1)
     }
 

@@ -97,6 +97,14 @@ impl<T> Value<T> {
         matches!(self, Self::None)
     }
 
+    /// Assigns to a [`Value::None`], without the call that would drop it.
+    #[inline(always)]
+    pub(crate) fn fill(&mut self, value: Self) -> &mut Self {
+        debug_assert!(self.is_none());
+        std::mem::forget(std::mem::replace(self, value));
+        self
+    }
+
     /// The value under `key`, if this is a map that has it.
     #[inline]
     pub fn get(&self, key: &str) -> Option<&Self> {

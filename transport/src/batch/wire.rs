@@ -106,7 +106,7 @@ impl<'a> Reader<'a> {
     #[inline]
     pub(crate) fn str(&mut self) -> Result<&'a str> {
         let bytes = self.bytes()?;
-        // Keys and notes are short and mostly ASCII, which is far cheaper to check.
+        // Keys are short and mostly ASCII, which is far cheaper to check.
         if bytes.len() <= 16 && bytes.iter().all(u8::is_ascii) {
             // SAFETY: ASCII is UTF-8.
             return Ok(unsafe { str::from_utf8_unchecked(bytes) });
@@ -173,8 +173,6 @@ impl Put for Vec<u8> {
     #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
-        if !bytes.is_empty() {
-            self.extend_from_slice(bytes);
-        }
+        self.extend_from_slice(bytes);
     }
 }

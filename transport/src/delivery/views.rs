@@ -17,9 +17,11 @@ impl Devices {
         if let Some(transfer) = arrival.transfer.take() {
             return self.open_transferred(arrival, transfer, batch);
         }
-        for block in arrival.blocks.drain(..) {
+        // For the usual one block, this is much cheaper than a drain.
+        while let Some(block) = arrival.blocks.pop() {
             arrival.holds.push(Some(Hold::for_user(block, None)));
         }
+        arrival.holds.reverse();
         batch.route = Route::Shared;
         self.make_views(arrival, batch, None)
     }

@@ -56,12 +56,13 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
     #[inline(never)]
     fn other(&mut self, tag: u8, slot: &mut Value<T>) -> Result<()> {
         match tag {
-            tag::LIST => self.items().map(|items| fill(slot, Value::List(items))),
-            tag::TUPLE => self.items().map(|items| fill(slot, Value::Tuple(items))),
-            tag::MAP => self.map().map(|map| fill(slot, Value::Map(map))),
-            tag::TAGGED => self.tagged(slot),
-            tag => self.childless(tag, slot),
-        }
+            tag::LIST => slot.fill(Value::List(self.items()?)),
+            tag::TUPLE => slot.fill(Value::Tuple(self.items()?)),
+            tag::MAP => slot.fill(Value::Map(self.map()?)),
+            tag::TAGGED => return self.tagged(slot),
+            tag => return self.childless(tag, slot),
+        };
+        Ok(())
     }
 
     /// Each value takes a byte at least, which bounds the room that all containers together reserve.
@@ -81,11 +82,8 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
     fn items(&mut self) -> Result<Vec<Value<T>>> {
         let count = self.reader.varint_as()?;
         self.enter(count)?;
-        let mut items = Vec::with_capacity(count);
-        for index in 0..count {
-            items.push(Value::None);
-            self.value(&mut items[index])?;
-        }
+        let mut items = Vec::from_iter((0..count).map(|_| Value::None));
+        items.iter_mut().try_for_each(|item| self.value(item))?;
         self.tally.leave();
         Ok(items)
     }
@@ -127,7 +125,7 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
             tag::NESTED | tag::EMBEDDING => self.ragged(tag)?.into(),
             _ => bail!(Protocol, "a manifest holds a value of unknown kind {tag}"),
         };
-        fill(slot, value);
+        slot.fill(value);
         Ok(())
     }
 
@@ -156,16 +154,9 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
         let head = self.reader.pod()?;
         let layout = read_layout(&mut self.reader, head).map_err(blame_peer)?;
         let place = check_place(self.header, head, layout.byte_len() as u64)?;
-        fill(slot, Value::Tensor((self.leaf)(layout, place)?));
+        slot.fill(Value::Tensor((self.leaf)(layout, place)?));
         Ok(())
     }
-}
-
-/// Assigns to a slot that holds [`Value::None`], without the call that would drop that.
-#[inline(always)]
-fn fill<T>(slot: &mut Value<T>, value: Value<T>) {
-    debug_assert!(slot.is_none());
-    std::mem::forget(std::mem::replace(slot, value));
 }
 
 #[inline(always)]

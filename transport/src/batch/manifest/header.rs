@@ -1,6 +1,6 @@
 //! The part of a manifest that concerns the whole batch.
 
-use bytemuck::{Pod, Zeroable};
+use bytemuck::{Pod, Zeroable, pod_read_unaligned};
 use smallvec::SmallVec;
 
 use super::{blame_peer, check_size};
@@ -47,52 +47,54 @@ impl Header {
     }
 }
 
+/// The flags in a header's summary, below its number of blocks.
+const HAS_TICKET: u32 = 1;
+const HAS_DETAILS: u32 = 2;
+const FLAG_BITS: u32 = 2;
+
 /// Completes a manifest whose tree is in `out`.
 #[inline]
 pub(crate) fn finish(header: &Header, out: &mut Vec<u8>) -> Result<()> {
-    let start = out.len();
-    out.put_varint(header.ticket);
-    out.put_varint(header.devices.len() as u64);
-    header.devices.iter().for_each(|uuid| out.put_pod(uuid));
-    out.put_varint(header.blocks.len() as u64);
+    // A number too great for 32 bits fails the check at the end.
+    let mut summary = (header.blocks.len() as u32) << FLAG_BITS;
+    if !header.devices.is_empty() || !header.note.is_empty() {
+        let start = out.len();
+        out.put_varint(header.devices.len() as u64);
+        header.devices.iter().for_each(|uuid| out.put_pod(uuid));
+        out.put_str(&header.note);
+        out.put_u32((out.len() - start) as u32);
+        summary |= HAS_DETAILS;
+    }
     header.blocks.iter().for_each(|block| out.put_pod(block));
-    out.put_str(&header.note);
-    // A length too great for 32 bits fails the check below.
-    out.put_u32((out.len() - start) as u32);
+    if header.ticket != 0 {
+        out.put_u64(header.ticket);
+        summary |= HAS_TICKET;
+    }
+    out.put_u32(summary);
     check_size(out.len())
 }
 
 /// Reads the header over `header`, whose room is reused, and returns the tree.
 #[inline]
-pub(crate) fn split<'a>(bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]> {
+pub(crate) fn split<'a>(mut bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]> {
     check_size(bytes.len()).map_err(blame_peer)?;
-    let parts = bytes.split_last_chunk().and_then(|(body, len)| {
-        let tree_len = body.len().checked_sub(u32::from_le_bytes(*len) as usize)?;
-        Some(body.split_at(tree_len))
-    });
-    let Some((tree, trailer)) = parts else {
-        bail!(
-            Protocol,
-            "a manifest of {} bytes is too short for its header",
-            bytes.len()
-        );
+    let summary = u32::from_le(pod_read_unaligned(take_last(&mut bytes, 4)?));
+    header.ticket = match summary & HAS_TICKET {
+        0 => 0,
+        _ => u64::from_le(pod_read_unaligned(take_last(&mut bytes, 8)?)),
     };
-
-    let mut reader = Reader::new(trailer);
-    header.ticket = reader.varint()?;
+    let count = (summary >> FLAG_BITS) as usize;
+    let blocks = take_last(&mut bytes, count.saturating_mul(size_of::<BlockRef>()))?;
     header.devices.clear();
-    header.blocks.clear();
-    for _ in 0..reader.count(size_of::<[u8; 16]>())? {
-        header.devices.push(reader.pod()?);
+    header.note.clear();
+    if summary & HAS_DETAILS != 0 {
+        bytes = split_details(bytes, header)?;
     }
-    for _ in 0..reader.count(size_of::<BlockRef>())? {
-        let block @ BlockRef {
-            origin,
-            offset,
-            len,
-            ..
-        } = reader.pod()?;
-        header.check_origin(origin)?;
+    header.blocks.clear();
+    for block in blocks.chunks_exact(size_of::<BlockRef>()) {
+        let block: BlockRef = pod_read_unaligned(block);
+        let BlockRef { offset, len, .. } = block;
+        header.check_origin(block.origin)?;
         if offset.checked_add(len).is_none() {
             bail!(
                 Protocol,
@@ -101,11 +103,30 @@ pub(crate) fn split<'a>(bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]
         }
         header.blocks.push(block);
     }
-    header.note.clear();
-    match reader.str()? {
-        "" => {}
-        note => header.note.push_str(note),
+    Ok(bytes)
+}
+
+#[cold]
+fn split_details<'a>(mut bytes: &'a [u8], header: &mut Header) -> Result<&'a [u8]> {
+    let len = u32::from_le(pod_read_unaligned(take_last(&mut bytes, 4)?));
+    let mut reader = Reader::new(take_last(&mut bytes, len as usize)?);
+    for _ in 0..reader.count(size_of::<[u8; 16]>())? {
+        header.devices.push(reader.pod()?);
     }
-    reader.finish()?;
-    Ok(tree)
+    header.note.push_str(reader.str()?);
+    reader.finish().map(|()| bytes)
+}
+
+#[inline(always)]
+fn take_last<'a>(bytes: &mut &'a [u8], len: usize) -> Result<&'a [u8]> {
+    let left = bytes.len();
+    let Some(start) = left.checked_sub(len) else {
+        bail!(
+            Protocol,
+            "a manifest is too short for its header: {len} bytes wanted, {left} left"
+        );
+    };
+    let last;
+    (*bytes, last) = bytes.split_at(start);
+    Ok(last)
 }

@@ -1,15 +1,17 @@
 //! The manifest: a batch described by block, offset, dtype and shape.
 //!
 //! ```text
-//! manifest = value, header, the header's length (u32)
-//! header   = ticket, counted device UUIDs, counted `BlockRef`s, note
+//! manifest = value, header
+//! header   = details if any, `BlockRef`s, ticket (u64) if not 0, summary (u32)
+//! summary  = four times the number of blocks, plus a flag for the details and one for the ticket
+//! details  = counted device UUIDs, note, the length of both (u32)
 //! value    = tag (u8), then what the tag calls for; a container's children follow it
 //! tensor   = a `TensorHead`, the shape, and the strides if permuted (each a u64)
 //! ```
 //!
 //! Other numbers are varints. Tensors and blocks have fixed widths, since most batches consist of
 //! little else and these are read with one bounds check each. The header comes last because the
-//! blocks are known only once the tree has been walked.
+//! blocks are known only once the tree has been walked, and is read from its end.
 
 mod decode;
 mod encode;

@@ -54,6 +54,12 @@ impl Class {
         }
     }
 
+    /// The length of a block for `bytes`.
+    #[inline]
+    pub fn round_up(self, bytes: usize) -> usize {
+        (bytes + self.align() - 1) & !(self.align() - 1)
+    }
+
     #[inline]
     pub fn is_device(self) -> bool {
         matches!(self, Self::Device(_))

@@ -85,10 +85,12 @@ impl Producer {
         put(bytes.len() as u64 | if mark { MARK } else { 0 });
         let (whole, rest) = bytes.as_chunks();
         whole.iter().for_each(|&word| put(u64::from_le_bytes(word)));
-        if !rest.is_empty() {
-            put(rest
+        match (rest.len(), bytes.last_chunk()) {
+            (0, _) => {}
+            (len, Some(&last)) => put(u64::from_le_bytes(last) >> (64 - 8 * len)),
+            (_, None) => put(rest
                 .iter()
-                .rfold(0, |word, &byte| word << 8 | u64::from(byte)));
+                .rfold(0, |word, &byte| word << 8 | u64::from(byte))),
         }
         self.tail = tail;
         ring.tail.store(tail, Release);
@@ -115,10 +117,10 @@ impl Consumer {
         self.head == self.tail && ring.tail.load(Relaxed) == self.head
     }
 
-    /// Where the next frame will start.
+    /// The first two cache lines of the next frame.
     #[inline]
-    pub fn next_address(&self, ring: Ring<'_>) -> usize {
-        std::ptr::from_ref(ring.word(self.head)).addr()
+    pub fn next_addresses(&self, ring: Ring<'_>) -> [usize; 2] {
+        [0, 8].map(|ahead| std::ptr::from_ref(ring.word(self.head + ahead)).addr())
     }
 
     /// Appends the next frame to `into`, and returns its mark.

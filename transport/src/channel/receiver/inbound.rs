@@ -21,6 +21,8 @@ pub(super) struct Inbound {
     pub ahead: VecDeque<Box<Arrival>>,
     consumer: Consumer,
     slots: SlotCache,
+    /// Where the last block ended. A sender puts small blocks one after the other.
+    block_end: usize,
     /// The deliveries since a sender that waits for much room was last woken.
     streak: usize,
     /// Nothing more is read from the ring.
@@ -34,6 +36,7 @@ impl Inbound {
             ahead: VecDeque::new(),
             consumer: Consumer::default(),
             slots: SlotCache::default(),
+            block_end: 0,
             streak: 0,
             is_broken: false,
         }
@@ -45,10 +48,17 @@ impl Inbound {
 
     #[inline]
     pub(super) fn ring_has_batch(&self) -> bool {
-        let ring = self.lane.page.batch_ring();
-        // The frame then crosses between the cores together with the tail, and not after it.
-        prefetch(self.consumer.next_address(ring));
-        !self.is_broken && !self.consumer.is_empty(ring)
+        !self.is_broken && !self.consumer.is_empty(self.lane.page.batch_ring())
+    }
+
+    /// Starts to load the next batch. While the receiver spins, its manifest and its first bytes
+    /// then cross between the cores together with the ring's tail, and not one after the other.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        let [first, second] = self.consumer.next_addresses(self.lane.page.batch_ring());
+        [first, second, self.block_end]
+            .into_iter()
+            .for_each(prefetch);
     }
 
     #[inline]
@@ -101,6 +111,7 @@ impl Inbound {
                 block.offset,
                 block.len,
             )?;
+            self.block_end = block.address() + block.span().len;
             arrival.blocks.push(block);
         }
         Ok(true)

@@ -90,17 +90,22 @@ impl Receiver {
         self.devices.advance_fences()?;
         let mut event = None;
         // Each turn starts after the lane that had the last, so that none starves the others.
-        for index in (self.turn..self.lanes.len()).chain(0..self.turn.min(self.lanes.len())) {
-            let is_wanted = from == From::Any || from == From::Lane(self.lanes[index].id());
-            if is_wanted && self.lanes[index].has_batch() && self.take_batch(index, from)? {
-                self.turn = index + 1;
-                event = Some(Found::Batch);
-                break;
+        let mut index = self.turn;
+        for _ in 0..self.lanes.len() {
+            index = if index < self.lanes.len() { index } else { 0 };
+            if from == From::Any || from == From::Lane(self.lanes[index].id()) {
+                self.lanes[index].prefetch();
+                if self.take_batch(index, from)? {
+                    self.turn = index + 1;
+                    event = Some(Found::Batch);
+                    break;
+                }
             }
             if self.lanes[index].is_over() {
                 let end = self.remove_lane(index).last_event();
                 return Ok(Some(Found::Change(Box::new(end))));
             }
+            index += 1;
         }
         if self.devices.uploads() {
             self.upload_ahead();
@@ -191,6 +196,7 @@ impl Receiver {
         };
         self.shared.set_awaited(awaited);
         inbound.count_delivery(self.in_flight);
+        inbound.prefetch();
         self.stats.count(&self.taken);
         self.shared.batches.store(self.stats.batches, Relaxed);
         self.shared.nudge();

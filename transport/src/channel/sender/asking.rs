@@ -21,30 +21,21 @@ pub(super) enum Answer {
 }
 
 impl Sender {
-    /// A block of at least `bytes`, from the arenas on loan or from one more.
-    #[inline(always)]
-    pub(super) fn allocate(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<Block> {
-        let len = (bytes + class.align() - 1) & !(class.align() - 1);
-        self.origin.check()?;
-        self.connection.check_open()?;
-        // The releases are read after each send, where they delay no batch.
-        if self.asking.is_none()
-            && let Some(block) = self.loans.allocate(class, len, self.connection.posted)
-        {
-            self.descriptor.finish(Operation::Memory(class, len));
-            return Ok(block);
+    /// A host block from the arenas on loan, if no earlier call has left anything to see to. The
+    /// releases are read after each send, where they delay no batch.
+    #[inline]
+    pub(super) fn allocate_at_once(&mut self, bytes: usize) -> Option<Block> {
+        let is_plain = self.asking.is_none() && !self.descriptor.has_pending();
+        if !(is_plain && self.origin.is_here() && self.connection.is_open()) {
+            return None;
         }
-        self.allocate_slowly(class, bytes, len, wait)
+        let class = Class::for_host(bytes);
+        (self.loans).allocate(class, class.round_up(bytes), self.connection.posted)
     }
 
-    #[inline(never)]
-    fn allocate_slowly(
-        &mut self,
-        class: Class,
-        bytes: usize,
-        len: usize,
-        wait: Wait,
-    ) -> Result<Block> {
+    /// A block of at least `bytes`, from the arenas on loan or from one more.
+    pub(super) fn allocate(&mut self, class: Class, bytes: usize, wait: Wait) -> Result<Block> {
+        let len = class.round_up(bytes);
         let block = self.wait_for(Operation::Memory(class, len), wait, |sender| {
             sender.connection.check_open()?;
             let posted = sender.connection.posted;

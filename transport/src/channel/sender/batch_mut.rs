@@ -6,7 +6,7 @@ use crate::batch::{Element, Layout, Map, Value};
 use crate::channel::Batch;
 use crate::channel::handshake::ANSWER_TIME;
 use crate::device::{Device, Stream};
-use crate::error::{Result, bail, error};
+use crate::error::{Result, bail};
 use crate::wait::Wait;
 use std::fmt;
 
@@ -81,16 +81,14 @@ impl<'a> BatchMut<'a> {
         self.add(name, source.layout().clone())?.copy_from(source)
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(&mut self, name: &str, layout: Layout) -> Result<&mut TensorMut> {
-        let tensor = self.reserve(layout)?;
-        match self.fields()?.insert(name, tensor)? {
+        let block = self.reserve_block(layout.byte_len())?;
+        // The tensor is put together in its place, since it is large to move.
+        let field = self.fields()?.insert_none(name)?;
+        match field.fill(TensorMut::new(layout, block, Made::OnHost).into()) {
             Value::Tensor(tensor) => Ok(tensor),
-            other => Err(error!(
-                InvalidInput,
-                "field {name:?} is a {}",
-                other.kind_name()
-            )),
+            _ => unreachable!("the field has just been filled"),
         }
     }
 
@@ -109,17 +107,19 @@ impl<'a> BatchMut<'a> {
     /// Reserves a tensor that is not part of the batch yet.
     #[inline]
     pub fn reserve(&mut self, layout: Layout) -> Result<TensorMut> {
-        let block = (!layout.is_empty()).then(|| self.reserve_block(layout.byte_len()));
-        Ok(TensorMut::new(layout, block.transpose()?, Made::OnHost))
+        let block = self.reserve_block(layout.byte_len())?;
+        Ok(TensorMut::new(layout, block, Made::OnHost))
     }
 
-    fn reserve_block(&mut self, bytes: usize) -> Result<Block> {
+    fn reserve_block(&mut self, bytes: usize) -> Result<Option<Block>> {
         let sender = match &mut self.destination {
             Destination::Lane(sender) => sender,
             Destination::Outlet(outlet) => outlet.memory(),
-            Destination::Private(heap) => return heap.allocate(bytes),
+            Destination::Private(heap) => {
+                return (bytes > 0).then(|| heap.allocate(bytes)).transpose();
+            }
         };
-        sender.reserve_block(bytes, or_moment(self.wait))
+        sender.reserve_block(bytes, || or_moment(self.wait))
     }
 
     /// Reserves a tensor on a device; see [`Sender::reserve_on`].

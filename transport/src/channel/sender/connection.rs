@@ -80,10 +80,12 @@ impl Connection {
     /// Fails if the lane is known to have ended. This makes no system call.
     #[inline]
     pub(super) fn check_open(&self) -> Result<()> {
-        match self.is_broken() || self.link_closed || self.page.status.receiver_done.is_set() {
-            true => Err(self.end()),
-            false => Ok(()),
-        }
+        self.is_open().then_some(()).ok_or_else(|| self.end())
+    }
+
+    #[inline]
+    pub(super) fn is_open(&self) -> bool {
+        !(self.is_broken() || self.link_closed || self.page.status.receiver_done.is_set())
     }
 
     /// Makes sure that [`check_open`](Self::check_open) knows of any death that is older than three

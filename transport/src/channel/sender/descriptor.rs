@@ -74,6 +74,11 @@ impl Descriptor {
     }
 
     #[inline]
+    pub(super) fn has_pending(&self) -> bool {
+        self.pending.is_some()
+    }
+
+    #[inline]
     pub(super) fn forget(&mut self) {
         self.pending = None;
     }

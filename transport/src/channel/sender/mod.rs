@@ -129,14 +129,29 @@ impl Sender {
     /// Reserves a host tensor, to be filled and then sent as part of any value.
     #[inline(always)]
     pub fn reserve(&mut self, layout: Layout, wait: impl Into<Wait>) -> Result<TensorMut> {
-        let block = match layout.byte_len() {
-            0 => None,
-            bytes => Some(self.reserve_block(bytes, wait.into())?),
-        };
+        let block = self.reserve_block(layout.byte_len(), || wait.into())?;
         Ok(TensorMut::new(layout, block, Made::OnHost))
     }
 
-    fn reserve_block(&mut self, bytes: usize, wait: Wait) -> Result<Block> {
+    /// The block of a host tensor, unless that is empty. `wait` may read the clock, so it is called
+    /// only if there is a wait.
+    #[inline(always)]
+    fn reserve_block(
+        &mut self,
+        bytes: usize,
+        wait: impl FnOnce() -> Wait,
+    ) -> Result<Option<Block>> {
+        if bytes == 0 {
+            return Ok(None);
+        }
+        match self.allocate_at_once(bytes) {
+            None => self.wait_for_block(bytes, wait()).map(Some),
+            block => Ok(block),
+        }
+    }
+
+    #[cold]
+    fn wait_for_block(&mut self, bytes: usize, wait: Wait) -> Result<Block> {
         self.reconnecting(wait, |it| it.allocate(Class::for_host(bytes), bytes, wait))
     }
 
@@ -148,6 +163,7 @@ impl Sender {
 
     /// Sends a value as one batch, and leaves [`Value::None`] in its place. After an error the value
     /// is still there, and can be sent again.
+    #[inline]
     pub fn send_within(
         &mut self,
         value: &mut Value<TensorMut>,
@@ -157,7 +173,6 @@ impl Sender {
     }
 
     /// As `send_within`, with a number that the batch carries. Lower ones are uploaded first.
-    #[inline]
     pub(crate) fn send_ticket(
         &mut self,
         value: &mut Value<TensorMut>,
