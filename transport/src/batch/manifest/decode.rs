@@ -56,13 +56,12 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
     #[inline(never)]
     fn other(&mut self, tag: u8, slot: &mut Value<T>) -> Result<()> {
         match tag {
-            tag::LIST => slot.fill(Value::List(self.items()?)),
-            tag::TUPLE => slot.fill(Value::Tuple(self.items()?)),
-            tag::MAP => slot.fill(Value::Map(self.map()?)),
-            tag::TAGGED => return self.tagged(slot),
-            tag => return self.childless(tag, slot),
-        };
-        Ok(())
+            tag::LIST => self.items().map(|it| _ = slot.fill(Value::List(it))),
+            tag::TUPLE => self.items().map(|it| _ = slot.fill(Value::Tuple(it))),
+            tag::MAP => self.map().map(|it| _ = slot.fill(Value::Map(it))),
+            tag::TAGGED => self.tagged(slot),
+            tag => self.childless(tag, slot),
+        }
     }
 
     /// Each value takes a byte at least, which bounds the room that all containers together reserve.
@@ -83,7 +82,9 @@ impl<T: Leaf, F: FnMut(Layout, Place) -> Result<T>> Decoder<'_, F> {
         let count = self.reader.varint_as()?;
         self.enter(count)?;
         let mut items = Vec::from_iter((0..count).map(|_| Value::None));
-        items.iter_mut().try_for_each(|item| self.value(item))?;
+        for item in &mut items {
+            self.value(item)?;
+        }
         self.tally.leave();
         Ok(items)
     }

@@ -18,9 +18,15 @@ pub(super) mod reason {
     pub const ROOM_IN_FLIGHT: u32 = 1;
     pub const MEMORY: u32 = 2;
     pub const MESSAGE: u32 = 4;
-    /// Half the batches that may be in flight have been received, since the last time.
+    /// Many batches have been received since the last time.
     pub const MUCH_ROOM: u32 = 8;
     pub const ANY: u32 = 15;
+}
+
+/// A sender has much room once no more than this many batches are in flight. It must be woken after
+/// as many deliveries at the latest, or its lane could run empty while it sleeps.
+pub(super) fn much_room_at(in_flight: usize) -> usize {
+    in_flight / 8 * 7
 }
 
 impl From<ring::Corrupt> for crate::Error {

@@ -4,7 +4,7 @@ use crate::arena::{Block, prefetch};
 use crate::batch::limits::MAX_MANIFEST_BYTES;
 use crate::batch::manifest;
 use crate::channel::lane::protocol::Spill;
-use crate::channel::lane::{Consumer, reason};
+use crate::channel::lane::{Consumer, much_room_at, reason};
 use crate::channel::pool::{Lane, PooledArena, SlotCache};
 use crate::channel::{Event, LaneId};
 use crate::delivery::Arrival;
@@ -23,8 +23,8 @@ pub(super) struct Inbound {
     slots: SlotCache,
     /// Where the last block ended. A sender puts small blocks one after the other.
     block_end: usize,
-    /// The deliveries since a sender that waits for much room was last woken.
-    streak: usize,
+    /// The deliveries until a sender that waits for much room is woken.
+    until_wake: usize,
     /// Nothing more is read from the ring.
     is_broken: bool,
 }
@@ -37,7 +37,7 @@ impl Inbound {
             consumer: Consumer::default(),
             slots: SlotCache::default(),
             block_end: 0,
-            streak: 0,
+            until_wake: 1,
             is_broken: false,
         }
     }
@@ -150,23 +150,22 @@ impl Inbound {
 
     /// Counts a batch as received, which makes room for another in flight.
     #[inline]
-    pub(super) fn count_delivery(&mut self, in_flight: usize) {
+    pub(super) fn count_delivery(&mut self, in_flight: usize, lanes: usize) {
         let lane = &self.lane;
         let delivered = lane.delivered.load(Relaxed) + 1;
         lane.delivered.store(delivered, Release);
         lane.page.delivered.batches.store(delivered, Release);
         Step::Delivered.reached();
-        self.streak = if 2 * self.streak >= in_flight {
-            0
-        } else {
-            self.streak + 1
-        };
-        let much = if self.streak == 0 {
-            reason::MUCH_ROOM
-        } else {
-            0
-        };
-        lane.wake_sender(reason::ROOM_IN_FLIGHT | much);
+        self.until_wake -= 1;
+        if self.until_wake > 0 {
+            return lane.wake_sender(reason::ROOM_IN_FLIGHT);
+        }
+        // A wake-up costs as much as dozens of batches. One lane must keep half of its queue for the
+        // time that its sender takes to wake, and several lanes share that reserve.
+        self.until_wake = (in_flight - in_flight / (2 * lanes))
+            .min(much_room_at(in_flight))
+            .max(1);
+        lane.wake_sender(reason::ROOM_IN_FLIGHT | reason::MUCH_ROOM);
     }
 
     /// Takes over and releases what is on the ring, so that the arenas can be shown to be empty.

@@ -178,7 +178,7 @@ impl Receiver {
             }
         }
         arrival.set_read_ahead(false, &self.shared.resources);
-        let inbound = &mut self.lanes[index];
+        let (lanes, inbound) = (self.lanes.len(), &mut self.lanes[index]);
         if let Err(error) = self.devices.open(&mut arrival, &mut self.taken) {
             self.taken.value = Value::None;
             inbound.fail(error);
@@ -195,7 +195,7 @@ impl Receiver {
             Awaited::Unknown
         };
         self.shared.set_awaited(awaited);
-        inbound.count_delivery(self.in_flight);
+        inbound.count_delivery(self.in_flight, lanes);
         inbound.prefetch();
         self.stats.count(&self.taken);
         self.shared.batches.store(self.stats.batches, Relaxed);

@@ -19,7 +19,7 @@ impl Receiver {
             inbound.ahead.push_back(arrival);
             return None;
         };
-        inbound.count_delivery(self.in_flight);
+        inbound.count_delivery(self.in_flight, 1);
         (self.taken.byte_len, self.taken.downloaded) = (byte_len, false);
         self.stats.count(&self.taken);
         self.shared.batches.store(self.stats.batches, Relaxed);

@@ -3,7 +3,7 @@
 use crate::arena::prefetch_for_write;
 use crate::channel::handshake::{Handshake, next_handle};
 use crate::channel::lane::protocol::{self, Hello, MAX_FRAME, Request, Terms};
-use crate::channel::lane::{Consumer, Producer, SharedPage, reason};
+use crate::channel::lane::{Consumer, Producer, SharedPage, much_room_at, reason};
 use crate::error::{Error, ErrorKind, Result, error};
 use crate::os::{self, Bell, Handle, Link, Received};
 use crate::step::Step;
@@ -148,7 +148,8 @@ impl Connection {
     /// Whether an eighth of the batches that may be in flight are not.
     pub(super) fn has_much_room(&mut self) -> bool {
         self.delivered = self.page.delivered.batches.load(Acquire);
-        self.posted.saturating_sub(self.delivered) <= self.terms.in_flight / 8 * 7
+        self.posted.saturating_sub(self.delivered)
+            <= much_room_at(self.terms.in_flight as usize) as u64
     }
 
     /// Publishes a batch, after [`has_room`](Self::has_room).
