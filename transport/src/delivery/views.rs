@@ -14,8 +14,8 @@ impl Devices {
     /// sender's fault.
     #[inline]
     pub(crate) fn open(&mut self, arrival: &mut Arrival, batch: &mut Batch) -> Result<()> {
-        if let Some(transfer) = arrival.transfer.take() {
-            return self.open_transferred(arrival, transfer, batch);
+        if let Some(mut transfer) = arrival.transfer.take() {
+            return self.open_transferred(arrival, &mut transfer, batch);
         }
         // For the usual one block, this is much cheaper than a drain.
         while let Some(block) = arrival.blocks.pop() {
@@ -30,7 +30,7 @@ impl Devices {
     fn open_transferred(
         &mut self,
         arrival: &mut Arrival,
-        mut transfer: Box<Transfer>,
+        transfer: &mut Transfer,
         batch: &mut Batch,
     ) -> Result<()> {
         // For each block that is uploaded, its copy on the device.

@@ -219,7 +219,7 @@ fn check_place(header: &Header, head: TensorHead, len: u64) -> Result<Place> {
             block.len
         );
     }
-    if (block.offset | offset) % ALIGNMENT != 0 {
+    if !(block.offset | offset).is_multiple_of(ALIGNMENT) {
         bail!(
             Protocol,
             "a tensor at offset {offset} of a block at {} is not aligned to {ALIGNMENT} bytes",
