@@ -207,8 +207,8 @@ fn nothing_copies_or_polls_behind_a_slow_consumer() {
         let before = Process::current().driver_calls();
         std::thread::sleep(std::time::Duration::from_millis(200));
         assert_eq!(Process::current().driver_calls(), before);
-        // The service thread and its helper.
+        // The service thread, its helper, and the thread that reads the output of the worker.
         #[cfg(target_os = "linux")]
-        assert!(test_support::linux::threads() <= threads + 2);
+        assert!(test_support::linux::threads() <= threads + 3);
     });
 }

@@ -250,6 +250,24 @@ fn a_header_arrives_as_it_was_sent_unless_it_is_unsound() {
 }
 
 #[test]
+fn a_reused_header_keeps_nothing_of_the_last_one() {
+    let mut received = Header::default();
+    for parts in (0..16).rev() {
+        let has = |part: usize| parts >> part & 1;
+        let header = Header {
+            ticket: has(0) as u64,
+            devices: vec![[7; 16]; has(1)],
+            blocks: vec![BlockRef::default(); has(2)].into(),
+            note: "why".repeat(has(3)),
+        };
+        let mut manifest = b"tree".to_vec();
+        finish(&header, &mut manifest).unwrap();
+        assert_eq!(super::split(&manifest, &mut received).unwrap(), b"tree");
+        assert_eq!(received, header);
+    }
+}
+
+#[test]
 fn a_tensor_must_lie_aligned_inside_its_block() {
     let bytes = |len, block, detail| {
         receive_bytes(with_tensor(
