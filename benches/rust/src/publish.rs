@@ -4,7 +4,7 @@
 //! Nothing is dropped: the slowest subscriber sets the pace.
 
 use crate::child::Children;
-use crate::report::{Samples, interleave, start_table};
+use crate::report::{Samples, interleave, short, start_table};
 use crate::{Result, iceoryx, usage};
 use pinlane::{Layout, PublisherOptions, Subscriber, Wait};
 use std::time::Instant;
@@ -95,6 +95,8 @@ pub fn compare(rounds: usize) -> Result {
         "Publishing: the time for a batch, and the shared memory",
         &columns,
     );
+    // Of each row, the medians of pinlane's time, iceoryx2's time and pinlane's memory.
+    let mut medians = Vec::new();
     for (size, len, count, in_flight) in [
         ("38.5 MB", crate::images::BATCH_LEN, 160, 4),
         ("4 KiB", 4096, 400_000, crate::messages::QUEUE),
@@ -116,7 +118,16 @@ pub fn compare(rounds: usize) -> Result {
                 "| {size} to {subscribers} | {} | {} | {} | {} |",
                 times[0], times[1], bytes[0], bytes[1]
             );
+            medians.push([&times[0], &times[1], &bytes[0]].map(Samples::median));
         }
     }
+    let [time, memory] = [0, 2].map(|figure| short(medians[1][figure] / medians[0][figure]));
+    println!(
+        "\nAt 38.5 MB, 4 subscribers take {time}x the time and {memory}x the memory of 1. The target is at most 1.2x."
+    );
+    let [one, four] = [2, 3].map(|row| short(medians[row][0] / medians[row][1]));
+    println!(
+        "At 4 KiB, 1 and 4 subscribers take {one}x and {four}x iceoryx2's time. The target is 1x."
+    );
     Ok(())
 }
