@@ -6,7 +6,6 @@ import sys
 import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import islice
 from multiprocessing import heap, managers, shared_memory, sharedctypes
 from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
@@ -15,6 +14,7 @@ from typing import Any
 import torch
 
 from .._native import Arena
+from ._interrupts import is_interrupt
 
 _SHARED = (
     *(sharedctypes.SynchronizedBase, heap.BufferWrapper, managers.BaseProxy),
@@ -41,9 +41,12 @@ def parts_of(roots: Iterable[Part]) -> Iterator[Part]:
         ):
             seen[id(obj)] = obj
             yield path, obj
-            # An object may be half made, or forbid being looked into.
-            with suppress(Exception):
+            try:
                 queue.extend(_members(path, obj))
+            except Exception as error:
+                # An object may be half made, or forbid being looked into.
+                if is_interrupt(error):
+                    raise
 
 
 def _members(path: str, obj: Any) -> Iterator[Part]:
