@@ -35,7 +35,8 @@ class Cursor:
 
 def seeded():
     """Integers, which unlike floats are the same on every machine."""
-    return [random.getrandbits(32), int(torch.randint(1 << 30, ()))]
+    # `torch.randint` gives these numbers too, but not in torch 2.4.
+    return [random.getrandbits(32), int(torch.empty((), dtype=torch.int64).random_()) % (1 << 30)]
 
 
 def shuffled(**options):
