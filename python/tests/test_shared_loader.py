@@ -116,6 +116,34 @@ def test_set_epoch_reaches_the_sampler_and_one_that_differs_is_refused(name):
         succeed(other, server)
 
 
+def test_an_interrupt_as_an_epoch_starts_or_ends_loses_no_batch(name):
+    def interrupt_once(owner, method, is_done):
+        original = getattr(owner, method)
+
+        def interrupted(*arguments):
+            delattr(owner, method)
+            if is_done:
+                original(*arguments)
+            raise KeyboardInterrupt
+
+        setattr(owner, method, interrupted)
+
+    with Children() as children:
+        server = start_server(children, name, 1, lambda: range(300))
+        with join(name) as loader:
+            for is_sent in (True, False):
+                batches = iter(loader)
+                interrupt_once(loader._control, "send", is_sent)
+                with pytest.raises(KeyboardInterrupt):
+                    next(batches)
+                assert list(itertools.islice(batches, 200)) == list(range(200))
+                interrupt_once(loader._control, "send", is_sent)
+                with pytest.raises(KeyboardInterrupt):
+                    iter(loader)
+            assert list(loader) == list(range(300))
+        succeed(server)
+
+
 class Counting:
     """It moves on to the next epoch by itself, as Accelerate's loaders do."""
 

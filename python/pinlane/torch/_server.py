@@ -59,6 +59,7 @@ class _Consumers:
         self._members: set[int] = set()
         self._waiting: dict[int, tuple[int, int | None]] = {}
         self._reading: set[int] = set()
+        self._last_ticket: dict[int, int] = {}
 
     def await_epoch(self, expected: int) -> bool:
         """Waits until all want an epoch, and says whether anyone is left."""
@@ -81,10 +82,16 @@ class _Consumers:
 
     def _handle(self, timeout: float | None) -> None:
         lane, message = self._control._end.next_event(timeout, self._control._unpacker)
+        if message and message[0] == READY:
+            # A consumer that was interrupted as it asked, asks again.
+            if self._last_ticket.get(lane) == message[1]:
+                return
+            self._last_ticket[lane] = message[1]
         self._reading.discard(lane)
         self._waiting.pop(lane, None)
         if message is None:
             self._members.discard(lane)
+            self._last_ticket.pop(lane, None)
         elif message[0] == READY:
             self._waiting[lane] = message[1:]
         elif message[0] == HELLO:

@@ -129,7 +129,7 @@ class _Epoch:
         self._loader, self._pid, self._epoch = loader, os.getpid(), loader._epoch
         self._ticket = secrets.randbits(63)
         self._subscriber: _native.Subscriber | None = None
-        self._has_asked = self._has_begun = self._has_ended = False
+        self._has_asked = self._has_begun = self._has_ended = self._has_left = False
         self._why_left: str | None = None
         # What has come and has not been returned. The first is that of `_turn`.
         self._arrivals: list[tuple[Any, bool]] = []
@@ -221,9 +221,10 @@ class _Epoch:
         return _is_marker(arrival, BEGIN) and self._ticket in arrival.value[0]
 
     def leave(self, reason: str) -> None:
-        if self._why_left or os.getpid() != self._pid:
+        """Another call finishes what an interrupt has cut short."""
+        if self._has_left or os.getpid() != self._pid:
             return
-        self._why_left = reason
+        self._why_left = self._why_left or reason
         if self._subscriber:
             self._subscriber.close()
             with suppress(*_SERVER_GONE):
@@ -232,6 +233,7 @@ class _Epoch:
         self._stage.close()
         self._arrivals.clear()
         self._taken.clear()
+        self._has_left = True
 
     def __del__(self) -> None:
         if hasattr(self, "_stage"):
