@@ -28,6 +28,9 @@ def is_interrupt(error: BaseException) -> bool:
 def came_from_callee(error: BaseException) -> bool:
     """False for an interrupt that landed in the very function that has caught it."""
     level = error.__traceback__
+    if level and level.tb_next and level.tb_next.tb_frame is level.tb_frame:
+        # Python 3.10 lists a frame twice if its trace function raises, as a debugger's may.
+        level = level.tb_next
     if level is None or level.tb_next is None:
         return not isinstance(error, KeyboardInterrupt)
     return not _calls_handler(level)
