@@ -39,7 +39,7 @@ def _state_bytes(generator: Any) -> tuple[int, int] | None:
         twister, header = getattr(random.random, "__self__", None), object.__basicsize__
         if type(twister) is random.Random:
             return id(twister) + header, random.Random.__mro__[1].__basicsize__ - header
-    elif generator is _random.GLOBALS.get("numpy") and hasattr(generator, "get_bit_generator"):
+    elif hasattr(generator, "get_bit_generator"):
         bits = generator.get_bit_generator()
         if type(bits) is generator.MT19937:
             return bits.ctypes.state_address, _MT19937_BYTES
