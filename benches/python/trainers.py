@@ -1,8 +1,10 @@
 """Four trainers that read the same `jpeg` batches, beside one that has a loader to itself."""
 
 import logging
+import math
 import multiprocessing
 import os
+import signal
 import socket
 from collections import deque
 from collections.abc import Callable, Iterable
@@ -21,6 +23,7 @@ from workloads import Jpeg
 import pinlane.torch
 
 _TRAINERS, _WARM_UP, _BATCHES, _TARGET = 4, 8, 48, 1.15
+_PATIENCE_SECONDS = 90
 
 Join = Callable[[], Iterable[Any]]
 """Gives a trainer its loader."""
@@ -57,8 +60,11 @@ def _tensorsocket(dataset: Jpeg) -> Join:
 
     def produce() -> None:
         loader = STOCK(dataset, dataset.batch_size, num_workers=WORKERS)
-        # Without a GPU it pickles a whole group of batches for each one, so groups of one are best.
-        source = producer.TensorProducer(loader, *ports, rubber_band_pct=0, producer_batch_size=1)
+        # Without a GPU it pickles a whole group of batches for each one, so the smallest group is
+        # best. With groups of one its producer fails.
+        source = producer.TensorProducer(loader, *ports, rubber_band_pct=0, producer_batch_size=2)
+        # On busy cores a consumer can miss a heartbeat, and would be dropped for good.
+        source.hb.handle_heart_failure = lambda _: None
         while len(source.hb.consumers) < _TRAINERS:
             source.heartbeat_thread.join(0.05)
         deque(source, 0)
@@ -71,6 +77,9 @@ def _measure(
     set_up: Callable[[Jpeg], Join], trainers: int, dataset: Jpeg, count: int = _BATCHES
 ) -> turns.Figures:
     """This process is one of the trainers. They only take batches."""
+    # TensorSocket's consumers wait for ever if its producer fails, or drops one that was slow.
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(_PATIENCE_SECONDS)
     try:
         join = set_up(dataset)
         for _ in range(trainers - 1):
@@ -84,6 +93,11 @@ def _measure(
         wall, _, tree = watch.stop()
         end = (_WARM_UP + count) * dataset.batch_size
         dataset.verify(last, range(end - dataset.batch_size, end))
+    except KeyboardInterrupt:
+        if set_up is not _tensorsocket:
+            raise
+        print("TensorSocket did not finish a turn.", flush=True)
+        return {}
     finally:
         started = psutil.Process().children(recursive=True)
         # Stopped first, so that none of them reports another's death.
@@ -105,14 +119,16 @@ def compare(rounds: int) -> turns.Rates:
         ),
     }
     results = turns.interleave(contenders, rounds)
-    alone, ours, theirs, _ = (median(it["cpu"]) for it in results.values())
+    alone, ours, theirs, _ = (median(it.get("cpu", [math.nan])) for it in results.values())
     rows = [
         [name, spread(it["rate"]), spread(it["cpu"]), f"{median(it['cpu']) / alone:.2f}"]
         for name, it in results.items()
+        if "cpu" in it
     ]
     columns = ["loader", "batches/s for each", "CPU ms a batch, in all", "of one loader"]
     table("Trainers that share one `jpeg` loader", columns, rows)
     print(f"\nAt most {_TARGET}x the CPU of one loader: {verdict(ours <= _TARGET * alone)}.")
-    print(f"Less CPU than TensorSocket: {verdict(ours < theirs)}.", flush=True)
-    _, shared, _, apart = (it["rate"] for it in results.values())
+    lead = "SKIPPED, it finished no turn" if math.isnan(theirs) else verdict(ours < theirs)
+    print(f"Less CPU than TensorSocket: {lead}.", flush=True)
+    _, shared, _, apart = (it.get("rate", []) for it in results.values())
     return {"trainers": (shared, apart)}
