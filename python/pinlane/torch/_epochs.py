@@ -1,5 +1,6 @@
 """Opening an epoch with the very draws that torch makes, or taking up a saved one."""
 
+import copy
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,8 @@ from typing import Any, NamedTuple
 from torch.utils.data import IterDataPipe, dataloader
 
 from .._native import Counters, Position, Progress, WorkerPosition, batch_seed
-from ._draws import Draws
+from . import _random
+from ._draws import ENDED, Draws
 from ._messages import Setup
 from ._random import PrivateGlobals, draw_seed
 from ._recorded_draws import RecordedDraws
@@ -54,6 +56,19 @@ class Resumption:
     shared_seed: int | None = None
     is_abandoned: bool = False
     """Whether the framework that loaded it counts the saved epoch as over."""
+    untold_epochs: dict[str, int] | None = None
+    """The samplers' epochs unless the user calls `set_epoch`. `None` if Lightning calls it."""
+
+    def other_epochs(self, sampling: Sampling) -> dict[str, int]:
+        """What the user has told the samplers, where that is not the saved epoch."""
+        if self.sampler is None or self.untold_epochs is None:
+            return {}
+        saved, untold = self.sampler["epochs"], self.untold_epochs
+        return {
+            name: epoch
+            for name, epoch in sampling.epochs().items()
+            if epoch not in (saved.get(name, epoch), untold.get(name))
+        }
 
 
 class WorkerMode(NamedTuple):
@@ -61,6 +76,11 @@ class WorkerMode(NamedTuple):
 
     is_persistent: bool
     has_workers: bool
+
+    def carry_over(self, position: Position) -> Position:
+        """Workers that do not persist begin each epoch with the consumer's dataset."""
+        keeps = self.is_persistent or not self.has_workers
+        return position.carried_over() if keeps else Position()
 
 
 def fresh_seed(base_seed: int, epoch: int, occasion: int) -> int:
@@ -82,7 +102,7 @@ class History:
         self.private_globals = PrivateGlobals()
         self.saved_mode: WorkerMode | None = None
         """That of a resumed run. Later epochs follow it, whatever this loader's own settings."""
-        self._stateful, self._seeds_batches = stateful, seeds_batches
+        self._stateful, self.seeds_batches = stateful, seeds_batches
 
     def mode_of(self, loader: Any) -> WorkerMode:
         own = WorkerMode(bool(loader.persistent_workers), bool(loader.num_workers > 0))
@@ -107,7 +127,10 @@ class History:
         carried: Position | None = None,
     ) -> Epoch:
         """`group` shares a DataPipe's seed. `carried` is where persistent workers stand."""
-        resumption, sampling = self.resumption, Sampling(loader)
+        sampling = Sampling(loader)
+        if self.resumption and (told := self.resumption.other_epochs(sampling)):
+            self._leave_saved_epoch(loader, sampling, self.resumption, told)
+        resumption = self.resumption
         start = _fit(resumption, loader) if resumption else carried or Position()
         draws: Draws | None = None
         if resumption and resumption.is_mid_epoch:
@@ -117,7 +140,7 @@ class History:
         else:
             draw = functools.partial(self._draw, loader, sampling, is_new_iterator, group)
             draws, shared_seed = self.private_globals.call(draw)
-        seed = self.first_seed if self._seeds_batches else None
+        seed = self.first_seed if self.seeds_batches else None
         size = getattr(sampling.index_sampler, "batch_size", 1) if loader._auto_collation else None
         setup = Setup(self.next_epoch, seed, shared_seed, None if draws else size, rank())
         progress = Progress(start, loader.num_workers, counters)
@@ -130,6 +153,32 @@ class History:
             None,
         )
         return epoch
+
+    def _leave_saved_epoch(
+        self, loader: Any, sampling: Sampling, resumption: Resumption, told: dict[str, int]
+    ) -> None:
+        """Ends the sampler as the loop that saved the state did, unless batches are left."""
+        saved, start = resumption.sampler, resumption.start
+        assert saved is not None
+        generators = _random.snapshot(sampling.generators)
+        self.private_globals = copy.deepcopy(self.private_globals)
+        try:
+            draws = self._resume_draws(loader, sampling, saved, start)
+            is_over = draws.get(start.delivered) is ENDED
+        finally:
+            sampling.set_epochs(told)
+        if not is_over:
+            _random.restore(sampling.generators, generators)
+            old, new = next((saved["epochs"][name], epoch) for name, epoch in told.items())
+            raise ValueError(
+                f"the state is from inside the sampler's epoch {old}, after {start.delivered} "
+                f"batches, but the sampler was told set_epoch({new}), so the rest would be lost. "
+                f"Go on with set_epoch({old}). To skip the rest on purpose, call set_epoch({old}) "
+                f"and iter(loader) once, and then set_epoch({new})"
+            )
+        carried = self.mode_of(loader).carry_over(start)
+        self.resumption = Resumption(carried, resumption.num_workers, is_mid_epoch=False)
+        self.next_epoch += 1
 
     def _resume_draws(
         self, loader: Any, sampling: Sampling, saved: dict[str, Any], start: Position

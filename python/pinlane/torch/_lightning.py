@@ -60,6 +60,11 @@ def has_read_ahead() -> bool:
     return bool(getattr(getattr(_fit_loop.get(), "_data_fetcher", None), "batches", None))
 
 
+def is_loading() -> bool:
+    """Whether the state comes from a Trainer, which calls `set_epoch` only after `iter()`."""
+    return _fit_loop.get() is not None
+
+
 def has_ended_epoch() -> bool:
     """Whether a Trainer that is loading had trained on the saved epoch's last batch."""
     loop = _fit_loop.get()

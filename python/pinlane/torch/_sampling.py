@@ -86,9 +86,12 @@ class Sampling:
         sizes = map(getattr, repeat(sampler), repeat("batch_size"))
         return takewhile(bool, map(list, map(islice, repeat(indices), sizes)))
 
-    def epochs(self) -> dict[str, int]:
-        """What each sampler that has `set_epoch` was last told."""
-        return {name: it.epoch for name, it in self._told_epochs.items()}
+    def epochs(self, as_made: bool = False) -> dict[str, int]:
+        """What each sampler that has `set_epoch` was last told, or began with if that is known."""
+        return {
+            name: 0 if as_made and isinstance(it, data.DistributedSampler) else it.epoch
+            for name, it in self._told_epochs.items()
+        }
 
     def set_epochs(self, epochs: dict[str, int]) -> None:
         """Lightning tells the samplers of a resumed epoch only after it has called `iter()`."""

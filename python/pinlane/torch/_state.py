@@ -24,6 +24,7 @@ class Checkpoints:
 
     def __init__(self, loader: Any, history: History) -> None:
         self._history = history
+        self._seeding = "batch" if history.seeds_batches else "worker"
         self._loaded: dict[str, Any] = {}
         self.observe(loader)
 
@@ -73,13 +74,12 @@ class Checkpoints:
             }
         else:
             sampler = state_before_use(sampling.stateful)
-            # Workers that do not persist begin each epoch with the consumer's dataset.
-            keeps = mode.is_persistent or not mode.has_workers
-            position = position.carried_over() if keeps else Position()
+            position = mode.carry_over(position)
         return {
             "version": VERSION,
             **self._identity(),
             "sampler_kind": [sampling.kind, sampling.world_size],
+            "seeding": self._seeding,
             "epoch": epoch.setup.epoch + (not is_under_way) if epoch else history.next_epoch,
             "progress": progress,
             "sampler": sampler and sampler.load(),
@@ -150,6 +150,9 @@ class Checkpoints:
         _random.restore(sampling.own_generators, generators)
         history.private_globals = _random.PrivateGlobals(generators)
         resumption.is_abandoned = _lightning.has_ended_epoch()
+        if not _lightning.is_loading():
+            # A sampler that this loader has not used yet may have been told its epoch already.
+            resumption.untold_epochs = sampling.epochs(as_made=history.latest is None)
         history.next_epoch, history.resumption = state["epoch"], resumption
         history.first_seed, history.base_seed = state["first_seed"], state["base_seed"]
         history.saved_mode = WorkerMode(*state["worker_mode"])
@@ -159,6 +162,11 @@ class Checkpoints:
         for key, value in self._identity().items():
             if state.get(key) != value:
                 raise ValueError(f"the state has {key}={state.get(key)}, and this loader {value}")
+        if (seeding := state["seeding"]) not in (None, self._seeding):
+            raise ValueError(
+                f"the state was saved with seeding={seeding!r}, and this loader has "
+                f"{self._seeding!r}, so it would make other batches: pass seeding={seeding!r}"
+            )
         sampling = self._sampling
         kind, world_size = state["sampler_kind"] or (sampling.kind, 0)
         # Frameworks wrap or replace the sampler when the number of ranks changes.

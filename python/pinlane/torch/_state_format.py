@@ -23,6 +23,11 @@ def upgraded(state_dict: Any) -> dict[str, Any]:
             "the state was written by torchdata's StatefulDataLoader, and pinlane cannot resume "
             "from it. Finish that epoch with torchdata, or load {} to start a new one"
         )
+    if version is None:
+        raise ValueError(
+            f"this is not a loader's state: its keys are {list(state_dict)!r:.120}. Pass what "
+            "loader.state_dict() returned, which may be one entry of your checkpoint"
+        )
     if version not in (1, VERSION):
         raise ValueError(
             f"the state has version {version!r}, and this pinlane reads 1 to {VERSION}"
@@ -32,7 +37,7 @@ def upgraded(state_dict: Any) -> dict[str, Any]:
 
 
 def _from_version_1(state: dict[str, Any]) -> dict[str, Any]:
-    state.update(version=2, sampler_kind=None, worker_mode=state.pop("habits"))
+    state.update(version=2, sampler_kind=None, seeding=None, worker_mode=state.pop("habits"))
     if (progress := state["progress"]) and state["iterable"]:
         progress["sampler"] = None
     elif progress:
