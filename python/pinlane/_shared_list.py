@@ -5,7 +5,7 @@ import pickle
 import secrets
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from . import _native
@@ -36,6 +36,7 @@ class SharedList(_native.PickleList, Sequence[Item]):
     _name: str
 
     def __new__(cls, items: Iterable[Item], *, name: str | None = None) -> "SharedList[Item]":
+        _check_items(items)
         name = store_name(name)
         builder = _native.ListBuilder(name)
         is_builder = _build_or_wait(builder, items)
@@ -55,6 +56,21 @@ class SharedList(_native.PickleList, Sequence[Item]):
 
     def __repr__(self) -> str:
         return f"<pinlane.SharedList {self._name!r} of {len(self)} items>"
+
+
+def _check_items(items: object) -> None:
+    """These are iterable, but not over what the user means to keep."""
+    kind = type(items).__name__
+    if isinstance(items, Mapping):
+        raise TypeError(
+            f"a SharedList of a {kind} would keep only its keys: pass its .items(), .values() or "
+            ".keys(), and read them by position"
+        )
+    if isinstance(items, str | bytes | bytearray):
+        raise TypeError(
+            f"a SharedList of one {kind} would take it apart: pass a list of them, such as [text] "
+            "or text.splitlines()"
+        )
 
 
 class _ItemPickler(pickle.Pickler):

@@ -8,6 +8,7 @@ import pickle
 import random
 import subprocess
 import sys
+import traceback
 
 import numpy as np
 import pytest
@@ -361,3 +362,19 @@ def test_bad_input_is_refused_and_a_bad_sample_spoils_only_itself(name):
         cached[3]
     with pytest.raises(TypeError, match="sample 0 must be picklable"):
         Cached([lambda: 0])[0]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_transform_that_expects_only_the_image_gets_a_hint(workers):
+    cached = Cached([(torch.zeros(2), 1)], transform=torch.neg)
+    with pytest.raises(TypeError) as caught:
+        list(DataLoader(cached, num_workers=workers))
+    assert "the whole sample, which is a tuple" in "".join(traceback.format_exception(caught.value))
+
+
+def test_an_attribute_of_the_wrapped_dataset_is_pointed_to():
+    cached = Cached(torch.utils.data.TensorDataset(torch.zeros(2)))
+    with pytest.raises(AttributeError, match=r"use \.dataset\.tensors"):
+        _ = cached.tensors
+    with pytest.raises(AttributeError, match=r"has no attribute 'classes'$"):
+        _ = cached.classes

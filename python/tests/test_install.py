@@ -42,6 +42,7 @@ class OwnIterator(DataLoader):
 
 @pytest.fixture(autouse=True)
 def undone():
+    pinlane.torch._profiling.journal._entries.clear()
     yield
     pinlane.torch.uninstall()
 
@@ -90,6 +91,17 @@ def test_it_reaches_a_loader_built_before_and_can_be_undone():
     assert not any(in_arena(batch[0]) for batch in loader)
     before[0].update(__slotnames__=vars(DataLoader)["__slotnames__"])
     assert before == (vars(DataLoader), vars(dataloader._BaseDataLoaderIter), os.environ)
+
+
+def test_undoing_it_lets_an_epoch_finish_and_then_ends_persistent_workers():
+    loader = DataLoader(Noise(), 4, num_workers=1, persistent_workers=True)
+    pinlane.torch.install()
+    batches = iter(loader)
+    pinlane.torch.uninstall()
+    assert [in_arena(batch[0]) for batch in batches] == [True] * 3
+    del batches
+    assert not multiprocessing.active_children()
+    assert [in_arena(batch[0]) for batch in loader] == [False] * 3
 
 
 def test_a_dropped_loader_takes_its_workers_and_arenas_along():

@@ -8,7 +8,7 @@ import time
 import pytest
 import torch
 
-from pinlane.torch import DataLoader
+from pinlane.torch import DataLoader, reports
 from pinlane.torch._profiling.advice import Facts, advise
 
 # Two workers on two cores spend 10 s each on decoding, and training takes 2 s.
@@ -30,8 +30,12 @@ DECODING = Facts(
     memory_growth=10 << 20,
     large_list=None,
     can_cache=True,
+    epoch_batches=100,
+    iterators=1,
 )
 COPYING = {"large_list": "dataset.rows", "memory_growth": 300 << 20}
+LIGHT = {"dataset": 0.001, "collate": 0.001, "send": 0}
+ALONE = {"workers": 0, "waited": 20, "starting": 0, "starts": 0}
 
 
 @pytest.mark.parametrize(
@@ -47,7 +51,15 @@ COPYING = {"large_list": "dataset.rows", "memory_growth": 300 << 20}
         ({"workers": 0, "waited": 20, "cores": 1}, "cache", "Cached"),
         ({"dataset": 4, "slowest_batch": 1}, "prefetch", "prefetch_factor=21"),
         ({"waited": 0.5, "trained": 10}, "none", "hardly waits"),
-        ({"dataset": 0.001, "collate": 0.001, "send": 0}, "none", "too little time"),
+        (LIGHT | ALONE, "none", "too little time"),
+        (LIGHT, "no_workers", "num_workers=0"),
+        (LIGHT | {"collate": 0.1, "slowest_batch": 0.05}, "no_workers", "num_workers=0"),
+        (LIGHT | {"waited": 0, "starting": 5}, "no_workers", "num_workers=0"),
+        ({"waited": 0, "starting": 5}, "none", "for the workers to start"),
+        (ALONE | {"blocked": 20, "epoch_batches": 2}, "more_workers", "num_workers=2."),
+        (ALONE | {"blocked": 20, "iterators": 40}, "more_workers", "num_workers=5."),
+        ({"blocked": 20, "epoch_batches": 2}, "none", "only 2 batches"),
+        ({"starting": 30, "starts": 10, "loaders": 10}, "persistent_workers", "only once"),
         ({"starting": 30, "starts": 10}, "persistent_workers", "10 times"),
         ({"starting": 30}, "cache", "Cached"),
         (COPYING | {"dataset": 0.1}, "shared_list", "dataset.rows in a pinlane.SharedList"),
@@ -106,6 +118,14 @@ def test_the_figures_of_earlier_epochs_are_kept():
     for _ in range(3):
         list(loader)
     assert loader.report().batches == 6 and loader.report().collate_seconds >= 6 * 0.05
+
+
+def test_loaders_that_are_rebuilt_at_one_place_have_one_report():
+    for length in (4, 4, 4, 6):
+        line, _ = sys._getframe().f_lineno, list(DataLoader(range(length), 2))
+    rebuilt, other = reports()[-2:]
+    assert (rebuilt.loaders, rebuilt.batches, other.loaders, other.batches) == (3, 6, 1, 3)
+    assert f"{__file__}:{line}," in str(rebuilt)
 
 
 class Rows(torch.utils.data.Dataset):

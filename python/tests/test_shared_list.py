@@ -113,3 +113,11 @@ def test_a_waiter_takes_over_from_a_builder_that_is_killed(name):
         builder.kill()
         assert was_waiting and list(waiter.result(PATIENCE)) == ["o", "k"]
     builder.join()
+
+
+@pytest.mark.parametrize(
+    ("items", "cure"), [({"a": 1}, r"\.items\(\)"), ("ab", r"\[text\]"), (b"ab", r"\[text\]")]
+)
+def test_what_would_lose_its_meaning_as_a_list_is_refused(items, cure):
+    with pytest.raises(TypeError, match=cure):
+        SharedList(items)

@@ -4,9 +4,10 @@ import copy
 import functools
 import operator
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.utils.data import Dataset, IterableDataset, Subset
@@ -22,6 +23,18 @@ from ._inspection import describe
 from ._repeatable import SampleMaker, digest_of_sample, recheck, refuse_epochs
 
 _UNPACKER = Unpacker(allow_pickle=True)
+_WHOLE_SAMPLE = (
+    "Cached gives `transform` the whole sample, which is a {} here. If yours takes only the image, "
+    "call it from a function that takes the sample apart and puts it together again."
+)
+
+
+def _add_note(error: Exception, note: str) -> None:
+    """Python 3.10 prints no notes, so there it is the error's cause."""
+    if sys.version_info >= (3, 11):
+        error.add_note(note)
+    elif error.__cause__ is None:
+        error.__cause__ = TypeError(note)
 
 
 class _SamplePacker(Packer):
@@ -99,7 +112,24 @@ class Cached(Dataset[Any]):
 
     def __getitem__(self, index: int) -> Any:
         sample = self._sample(index, borrow=False)
-        return sample if self.transform is None else self.transform(sample)
+        if self.transform is None:
+            return sample
+        try:
+            return self.transform(sample)
+        except Exception as error:
+            if isinstance(sample, tuple | list | dict):
+                _add_note(error, _WHOLE_SAMPLE.format(type(sample).__name__))
+            raise
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if not name.startswith("_") and hasattr(vars(self).get("_dataset"), name):
+                raise AttributeError(
+                    f"Cached has no attribute {name!r}, but the dataset that it wraps has: use "
+                    f".dataset.{name}"
+                )
+            return super().__getattribute__(name)
 
     def _sample(self, index: int, borrow: bool) -> Any:
         index = operator.index(index)

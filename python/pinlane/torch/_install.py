@@ -15,6 +15,7 @@ from torch.utils.data import _utils, dataloader
 
 from .._channel import Backing
 from .._run import environment
+from ._iterator import EpochIterator
 from ._loader import iterate
 from ._parallel import MAX_PREFETCH, MAX_WORKERS
 from ._profiling import journal
@@ -38,6 +39,8 @@ _replaced: dict[tuple[type, str], tuple[Any, Any]] = {}
 """For each replaced method, torch's and ours."""
 _sessions: dict[int, Session] = {}
 """By the loader's `id`, since a subclass need not be hashable."""
+_served: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+"""The loaders of those sessions."""
 
 
 def install(
@@ -82,7 +85,10 @@ def install(
 
 
 def uninstall() -> None:
-    """Undoes `install`. Epochs that have begun, and persistent workers, go on as they are."""
+    """Undoes `install` from each loader's next `iter()`. Epochs that have begun go on as they are.
+
+    Persistent workers end with their iterator, and torch starts its own.
+    """
     global _options
     _options, journal.prints_at_exit = None, False
     for (owner, name), (theirs, ours) in list(_replaced.items()):
@@ -90,6 +96,10 @@ def uninstall() -> None:
         if vars(owner)[name] is ours:
             setattr(owner, name, theirs)
             del _replaced[owner, name]
+    for loader in list(_served.values()):
+        if isinstance(getattr(loader, "_iterator", None), EpochIterator):
+            loader._iterator = None
+    _served.clear()
     _sessions.clear()
     environment.disable()
 
@@ -120,6 +130,7 @@ def _session_of(loader: Any) -> Session:
     session = _sessions.get(id(loader))
     if session is None:
         weakref.finalize(loader, _sessions.pop, id(loader), None).atexit = False
+        _served[id(loader)] = loader
     if session is None or session.options != _options:
         session = _sessions[id(loader)] = Session(_options)
     return session

@@ -241,7 +241,8 @@ def _check_present(device: torch.device) -> None:
     if device.index >= count:
         raise _native.Error(
             f"there is no {device}: torch {torch.__version__} sees {count} "
-            f"{device.type.upper()} device(s). Choose another device, or pass device=None"
+            f"{device.type.upper()} device(s). Choose another device, or leave out "
+            "the option (device= in Python, --device for pinlane run)"
         )
 
 

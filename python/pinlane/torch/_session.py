@@ -38,8 +38,8 @@ class Options:
                 raise ValueError(f"{name} must be one of {get_args(literal)}, not {value!r}")
         if self.prefetch_epochs and self.seeding != "batch":
             raise ValueError(
-                'prefetch_epochs needs seeding="batch": under seeding="worker", a wrong guess '
-                "would use up the workers' random numbers"
+                'prefetch_epochs needs seeding="batch", and workers with persistent_workers=True. '
+                'Under seeding="worker", a wrong guess would use up their random numbers'
             )
 
 

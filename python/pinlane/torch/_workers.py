@@ -142,4 +142,6 @@ class Workers:
     ) -> NoReturn:
         doing = "" if number is None else f", while making {self._describe(number, order or b'')}"
         self.failure = f"DataLoader {summary}{doing}{verdict}"
+        if self._options.on_worker_death == "raise":
+            self.failure += '. With on_worker_death="respawn", a worker that dies is replaced'
         raise RuntimeError(self.failure)

@@ -4,12 +4,16 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-Cure = Literal["more_workers", "cache", "prefetch", "shared_list", "persistent_workers", "none"]
+Cure = Literal[
+    "more_workers", "no_workers", "cache", "prefetch", "shared_list", "persistent_workers", "none"
+]
 
 # A change is named only if it could save this share of the loop's time.
 _WORTHWHILE = 0.1
 # Sending a batch from a worker, or reading a sample from a cache, takes about this long.
 _SEND_SECONDS, _HIT_SECONDS = 200e-6, 20e-6
+# Starting one more worker takes about this long, until a start has been measured.
+_START_SECONDS = 0.02
 # Even a worker that copies nothing of its dataset grows by some megabytes.
 _NOTABLE_GROWTH = 48 << 20
 _MOST_WORKERS, _MOST_PREFETCH = 32, 64
@@ -39,6 +43,10 @@ class Facts:
     large_list: str | None
     """The dataset's attribute that holds very many Python objects."""
     can_cache: bool
+    epoch_batches: int
+    iterators: int
+    """How often workers were started, or would have been."""
+    loaders: int = 1
 
 
 def advise(facts: Facts) -> tuple[Cure, str]:
@@ -55,19 +63,29 @@ def advise(facts: Facts) -> tuple[Cure, str]:
             f"Keep {facts.large_list} in a pinlane.SharedList. Each worker makes its own copy of "
             "a Python container."
         )
-    restarting = facts.starting * (1 - 1 / max(facts.starts, 1))
-    if restarting > max(facts.waited, _WORTHWHILE * (loop + facts.starting)):
-        return "persistent_workers", (
-            f"Set persistent_workers=True. The workers were started {facts.starts} times."
+    alone, worthwhile = facts.dataset + facts.collate, _WORTHWHILE * (loop + facts.starting)
+    is_light = not is_slow_sample and alone < max(facts.waited, _WORTHWHILE * facts.trained)
+    if facts.workers and is_light and facts.waited + facts.starting - alone > worthwhile:
+        return "no_workers", (
+            "Set num_workers=0. Making the batches takes less time than starting the workers and "
+            "waiting for them."
         )
+    restarting = facts.starting * (1 - 1 / max(facts.starts, 1))
+    if restarting > max(facts.waited, worthwhile):
+        once = ", and make the loader only once" * (facts.loaders > 1)
+        return "persistent_workers", (
+            f"Set persistent_workers=True{once}. The workers were started {facts.starts} times."
+        )
+    if not is_waiting and facts.starting > worthwhile:
+        return "none", "None: the wait was for the workers to start. After that they keep up."
     if not is_waiting:
         return "none", "None: training hardly waits for this loader."
     if work < _SEND_SECONDS * facts.batches:
-        return "none", "None: a batch already takes too little time to gain from any of them."
+        return "none", "None: a batch takes too little time for another setting to help."
 
     # The least time that the loop could take with these workers, if none of them ever stood idle.
     least = max(facts.trained, work / max(facts.workers, 1))
-    has_stragglers = facts.slowest_batch > 4 * work / facts.batches
+    has_stragglers = facts.slowest_batch > 4 * work / facts.batches and facts.dataset > work / 2
     if facts.workers and has_stragglers and least < (1 - 2 * _WORTHWHILE) * loop:
         depth = math.ceil(facts.slowest_batch / (least / facts.batches) / facts.workers) + 1
         if (depth := min(depth, _MOST_PREFETCH)) > facts.prefetch:
@@ -77,11 +95,16 @@ def advise(facts: Facts) -> tuple[Cure, str]:
             )
 
     computing = max(1 - facts.blocked / work, 0.01)
-    needed = math.ceil(1.25 * work / max(facts.trained, 1e-9))
-    workers = min(needed, round(facts.cores / computing), _MOST_WORKERS)
+    workers = min(_useful_workers(facts, work), round(facts.cores / computing))
     if workers > facts.workers and (facts.cores > 1 or computing < 0.5):
         why = "mostly waits, as for a disk" if computing < 0.5 else "leaves cores idle"
         return "more_workers", f"Set num_workers={workers}. Loading {why}."
+    if computing < 0.5:
+        limit = f", and an epoch has only {facts.epoch_batches} batches for the workers"
+        return "none", (
+            "None of pinlane's settings: loading mostly waits, as for a disk"
+            f"{limit * (facts.workers >= facts.epoch_batches)}."
+        )
     if facts.can_cache and facts.dataset > max(work / 2, 2 * _HIT_SECONDS * facts.samples):
         return "cache", (
             "Wrap the dataset in pinlane.torch.Cached, with its random part as the transform. "
@@ -89,3 +112,12 @@ def advise(facts: Facts) -> tuple[Cure, str]:
         )
     part = "the dataset" if facts.dataset > work / 2 else "collation and sending"
     return "none", f"None of pinlane's settings: most of the time goes to {part}."
+
+
+def _useful_workers(facts: Facts, work: float) -> int:
+    """Any more would outrun training, have no batch to make, or take longer to start than save."""
+    needed = math.ceil(1.25 * work / max(facts.trained, 1e-9))
+    start = facts.starting / (facts.starts * facts.workers or math.inf) or _START_SECONDS
+    # An iterator takes `work / n + start * n`, which is least here.
+    affordable = round(math.sqrt(work / max(facts.iterators, 1) / start))
+    return min(needed, affordable, facts.epoch_batches, _MOST_WORKERS)

@@ -1,13 +1,17 @@
 """A loader's measurements, over all its iterators."""
 
+import functools
+import math
 import re
 import weakref
-from collections import deque
+from collections import Counter, deque
+from contextlib import suppress
 from typing import Any
 
 from torch.utils.data import ConcatDataset, Dataset, IterableDataset
 
 from ..._native import Counters
+from .._sampling import Sampling
 from . import journal, machine
 from .advice import Facts, advise
 from .board import Board, slots_of
@@ -16,6 +20,7 @@ from .report import Report
 
 _LARGE_LIST = 50_000
 _MOST_DATASETS_SEARCHED = 32
+_COUNTERS = ("batches", "wait_seconds", "busy_seconds")
 
 
 class _Sum:
@@ -38,6 +43,15 @@ class _Sum:
         result.forking += start * is_forked
         return result
 
+    def joined(self, other: "_Sum") -> "_Sum":
+        result = _Sum()
+        result.totals = self.totals.plus(other.totals)
+        result.slowest = keep_slowest(self.slowest, other.slowest)
+        result.starts = self.starts + other.starts
+        result.starting = self.starting + other.starting
+        result.forking = self.forking + other.forking
+        return result
+
 
 class Profile:
     """It refers to neither the loader nor its dataset, so it can be kept until the program ends."""
@@ -45,7 +59,9 @@ class Profile:
     def __init__(self, counters: Counters) -> None:
         self._counters = counters
         self._name: str | None = None
-        self._workers = self._prefetch = 0
+        self._place = ""
+        self._workers = self._prefetch = self._iterators = 0
+        self._epoch_batches: int | None = None
         self._large_list: str | None = None
         self._can_cache = False
         self._local_slot = bytearray(SLOT_BYTES)
@@ -74,19 +90,32 @@ class Profile:
     def _observe(self, loader: Any) -> None:
         self._workers = int(loader.num_workers)
         self._prefetch = int(loader.prefetch_factor) if loader.num_workers else 0
+        self._iterators += 1
         if self._name is None:
-            self._name = journal.name_of(loader)
+            self._name, self._place = journal.name_of(loader), journal.place_of_caller()
+            self._epoch_batches = _plain_length(loader)
             datasets = _datasets_in(loader.dataset)
             self._large_list = _large_list(datasets)
             is_cached = any(type(it).__name__ == "Cached" for it in datasets.values())
             self._can_cache = not is_cached and not isinstance(loader.dataset, IterableDataset)
-            journal.add(self, self.report)
+            settings = self._workers, self._prefetch, self._epoch_batches
+            journal.add(self, (self._place, self._name, *settings), self._report_on)
 
-    def report(self) -> Report:
+    def _sum(self) -> _Sum:
         found = self._closed.plus(self._local_slot, False)
         for _, memory, is_forked in self._boards:
             found = found.plus(memory, is_forked)
-        stats, totals = self._counters.read(), found.totals
+        return found
+
+    def report(self) -> Report:
+        return self._report_on([self])
+
+    def _report_on(self, profiles: list["Profile"]) -> Report:
+        """They are this one and any others of the same settings."""
+        found = functools.reduce(_Sum.joined, map(Profile._sum, profiles))
+        readings, totals = [it._counters.read() for it in profiles], found.totals
+        stats = {key: sum(it[key] for it in readings) for key in _COUNTERS}
+        iterators = sum(it._iterators for it in profiles)
         # Workers make batches that are never delivered, and have not yet counted their latest.
         scale = stats["batches"] / (totals.batches or 1)
         # Forked workers start inside `iter()`. Others start while the first batch is awaited.
@@ -109,13 +138,18 @@ class Profile:
             memory_growth=int(totals.memory_growth) if totals.memory_growth >= 0 else None,
             large_list=self._large_list,
             can_cache=self._can_cache,
+            epoch_batches=self._epoch_batches or math.ceil(stats["batches"] / (iterators or 1)),
+            iterators=iterators,
+            loaders=len(profiles),
         )
         cure, advice = advise(facts)
         return Report(
             name=self._name or "DataLoader",
+            place=self._place,
+            loaders=facts.loaders,
             batches=facts.batches,
             workers=facts.workers,
-            routes=dict(stats["routes"]),
+            routes=dict(sum((Counter(it["routes"]) for it in readings), Counter())),
             wait_share=waited / (waited + facts.trained) if waited else 0.0,
             wait_seconds=waited,
             start_seconds=facts.starting,
@@ -127,6 +161,14 @@ class Profile:
             cure=cure,
             advice=advice,
         )
+
+
+def _plain_length(loader: Any) -> int | None:
+    """The batches in an epoch, if it is harmless to ask."""
+    sampling = Sampling(loader)
+    with suppress(TypeError, NotImplementedError):
+        return len(sampling.index_sampler) if sampling.has_plain_length else None
+    return None
 
 
 def _as_index(label: str) -> int | str:

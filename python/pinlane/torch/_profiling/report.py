@@ -14,6 +14,10 @@ class Report:
     """The loader's class and its dataset's."""
     on_torch: str | None = None
     """Why the loader stayed on torch. Nothing else is then known."""
+    place: str = ""
+    """The file and line at which the program first iterated over the loader."""
+    loaders: int = 1
+    """How many loaders of that place and the same settings are added up here."""
     batches: int = 0
     workers: int = 0
     routes: dict[str, int] = field(default_factory=dict)
@@ -48,6 +52,7 @@ class Report:
         slowest = ", ".join(f"{index} ({_time(took)})" for index, took in self.slowest)
         growth = self.memory_growth
         rows = {
+            "used at": self.place + f", by {self.loaders} loaders" * (self.loaders > 1),
             "waited": f"{self.wait_share:.0%} of the time: {_time(self.wait_seconds)}{starting}",
             "work": ", ".join(f"{_time(seconds)} in {part}" for part, seconds in parts.items()),
             "slowest": slowest and f"index {slowest}",
@@ -57,7 +62,12 @@ class Report:
         lines = [f"{self.name}: {self.batches} batches from {workers}{shared}"]
         for title, text in rows.items():
             lines += textwrap.wrap(
-                text, 100, initial_indent=f"  {title:9}", subsequent_indent=" " * 11
+                text,
+                100,
+                initial_indent=f"  {title:9}",
+                subsequent_indent=" " * 11,
+                break_long_words=False,
+                break_on_hyphens=False,
             )
         return "\n".join(lines)
 
