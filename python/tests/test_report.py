@@ -52,6 +52,8 @@ ALONE = {"workers": 0, "waited": 20, "starting": 0, "starts": 0}
         ({"dataset": 4, "slowest_batch": 1}, "prefetch", "prefetch_factor=21"),
         ({"waited": 0.5, "trained": 10}, "none", "hardly waits"),
         (LIGHT | ALONE, "none", "too little time"),
+        (LIGHT | ALONE | {"collate": 0.04}, "none", "too little time"),
+        (LIGHT | {"collate": 0.04, "waited": 0.03, "trained": 0.01}, "no_workers", "=0"),
         (LIGHT, "no_workers", "num_workers=0"),
         (LIGHT | {"collate": 0.1, "slowest_batch": 0.05}, "no_workers", "num_workers=0"),
         (LIGHT | {"waited": 0, "starting": 5}, "no_workers", "num_workers=0"),

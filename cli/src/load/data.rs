@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::Command;
 
-use pinlane::Result;
+use pinlane::{Error, Result};
 use pinlane_loader::{FileDataset, FileField, Loader, LoaderBuilder, serve_with};
 
 use super::images::Images;
@@ -68,6 +68,20 @@ impl Data {
 
     fn open_files(&self) -> Result<FileDataset> {
         FileDataset::open_fields(&self.files, self.fields.iter().map(|name| name.trim()))
+            .map_err(|error| self.with_hint_at_commas(error))
+    }
+
+    /// After `--fields a b`, the second name has been taken for a file.
+    fn with_hint_at_commas(&self, error: Error) -> Error {
+        let is_word = |text: &&str| !text.contains(['.', '/', '\\', '=', '*', '?', '[']);
+        let missing = self.files.iter().filter(|path| !path.exists());
+        let words = Vec::from_iter(missing.filter_map(|path| path.to_str()).filter(is_word));
+        if self.fields.is_empty() || words.is_empty() {
+            return error;
+        }
+        let (fields, words) = (self.fields.join(","), words.join(","));
+        let hint = format!("to name several fields, use commas: --fields {fields},{words}");
+        Error::new(error.kind(), format!("{error}; {hint}"))
     }
 
     fn worker_command(&self, own_command: &[OsString]) -> Result<Command> {

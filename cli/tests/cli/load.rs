@@ -143,6 +143,14 @@ fn the_launchers_rank_counts_only_when_asked_for() {
 fn a_failure_exits_with_1_and_names_its_cause() {
     for (arguments, phrases) in [
         ("load missing.npy --json", &["missing.npy"][..]),
+        (
+            "load bad/extras.npz --fields name x",
+            &["use commas: --fields name,x"],
+        ),
+        (
+            "load good/npy_shards/*.npy",
+            &["'image=good", "'label=good"],
+        ),
         ("load bad/object.npy", &["object.npy", "object array"]),
         (
             "load good/f4.npy good/no_samples.npy",

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use pinlane::Result;
@@ -153,18 +153,42 @@ fn check_not_ambiguous(files: &[OpenFile]) -> Result<()> {
         if first == second {
             continue;
         }
-        let name = Some(common_name(&[first, second])).filter(|name| !name.is_empty());
-        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
-        let shards = path.with_file_name(file_name.replacen(second, &pattern(second), 1));
+        let groups = as_shards(files.iter().filter(is_bare)).join(" ");
+        let others = match files.iter().all(|file| is_bare(&file)) {
+            true => "",
+            false => "\nKeep the other files as they are.",
+        };
+        let more = match files.iter().filter(is_bare).count() {
+            2 => "",
+            _ => " and so on",
+        };
         let (first_path, path) = (first_path.display(), path.display());
         return Err(fault!(
             InvalidInput,
             "{first_path} and {path} differ only in a number, so they may be shards of one field \
-             or different fields. Say which:\n  shards:  '{}={}'\n  fields:  '{first}={first_path}' \
-             '{second}={path}'",
-            name.as_deref().unwrap_or("data"),
-            shards.display()
+             or different fields. Say which:\n  shards:  {groups}\n  fields:  '{first}={first_path}' \
+             '{second}={path}'{more}{others}"
         ));
     }
     Ok(())
+}
+
+/// The arguments that load all of these `.npy` files, with each numbered series as one field.
+fn as_shards<'a>(files: impl Iterator<Item = &'a OpenFile>) -> Vec<String> {
+    let mut series = BTreeMap::<_, Vec<_>>::new();
+    for file in files {
+        let (path, name) = (&file.input.path, stem(&file.input.path));
+        let file_name = path.file_name().unwrap_or_default().to_string_lossy();
+        let all = path.with_file_name(file_name.replacen(&*name, &pattern(&name), 1));
+        series.entry(all).or_default().push((path, name));
+    }
+    let spell = |(all, files): (PathBuf, Vec<(&PathBuf, _)>)| {
+        if let [(path, _)] = files[..] {
+            return format!("'{}'", path.display());
+        }
+        let names: Vec<&str> = files.iter().map(|it| AsRef::as_ref(&it.1)).collect();
+        let name = Some(common_name(&names)).filter(|name| !name.is_empty());
+        format!("'{}={}'", name.as_deref().unwrap_or("data"), all.display())
+    };
+    series.into_iter().map(spell).collect()
 }

@@ -12,6 +12,8 @@ Cure = Literal[
 _WORTHWHILE = 0.1
 # Sending a batch from a worker, or reading a sample from a cache, takes about this long.
 _SEND_SECONDS, _HIT_SECONDS = 200e-6, 20e-6
+# Workers gain nothing on a batch that takes less than this to make.
+_QUICK_BATCH_SECONDS = 5 * _SEND_SECONDS
 # Starting one more worker takes about this long, until a start has been measured.
 _START_SECONDS = 0.02
 # Even a worker that copies nothing of its dataset grows by some megabytes.
@@ -64,7 +66,9 @@ def advise(facts: Facts) -> tuple[Cure, str]:
             "a Python container."
         )
     alone, worthwhile = facts.dataset + facts.collate, _WORTHWHILE * (loop + facts.starting)
-    is_light = not is_slow_sample and alone < max(facts.waited, _WORTHWHILE * facts.trained)
+    is_quick = alone < _QUICK_BATCH_SECONDS * facts.batches
+    is_outweighed = alone < max(facts.waited, _WORTHWHILE * facts.trained)
+    is_light = is_quick or (is_outweighed and not is_slow_sample)
     if facts.workers and is_light and facts.waited + facts.starting - alone > worthwhile:
         return "no_workers", (
             "Set num_workers=0. Making the batches takes less time than starting the workers and "
@@ -80,7 +84,7 @@ def advise(facts: Facts) -> tuple[Cure, str]:
         return "none", "None: the wait was for the workers to start. After that they keep up."
     if not is_waiting:
         return "none", "None: training hardly waits for this loader."
-    if work < _SEND_SECONDS * facts.batches:
+    if work < _SEND_SECONDS * facts.batches or (is_quick and not facts.workers):
         return "none", "None: a batch takes too little time for another setting to help."
 
     # The least time that the loop could take with these workers, if none of them ever stood idle.
