@@ -158,7 +158,7 @@ impl LoaderBuilder {
 
     /// Delivers batches on `device`, uploaded ahead of the consumer.
     pub fn device(self, device: Device) -> Self {
-        match device.is_cpu() && self.receiver.is_none() {
+        match device.is_cpu() && self.receiver.is_none() && !is_device_route_forced() {
             true => self,
             false => self.receiver_options(|options| options.device(device)),
         }
@@ -252,9 +252,7 @@ impl LoaderBuilder {
             InvalidInput,
             "prefetch_epochs needs at least 1 worker, not 0"
         );
-        let forced = env::var_os("PINLANE_ROUTE").unwrap_or_default();
-        let forces_a_device = !matches!(forced.to_str(), Some("" | "auto" | "shared"));
-        if self.receiver.is_some() || forces_a_device {
+        if self.receiver.is_some() || is_device_route_forced() {
             let launcher = Launcher::threads(iter::once(dataset));
             return self.prefetch(1).start(1, launcher);
         }
@@ -292,6 +290,12 @@ impl LoaderBuilder {
             timeout: self.timeout,
         })
     }
+}
+
+/// Whether `PINLANE_ROUTE` asks for something that only a channel can do, or refuse.
+fn is_device_route_forced() -> bool {
+    let forced = env::var_os("PINLANE_ROUTE").unwrap_or_default();
+    !matches!(forced.to_str(), Some("" | "auto" | "shared"))
 }
 
 impl fmt::Debug for LoaderBuilder {

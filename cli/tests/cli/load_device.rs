@@ -76,5 +76,14 @@ fn a_forced_route_is_obeyed_or_is_an_error() {
             .arg(workers)
             .env("PINLANE_ROUTE", "pinned");
         assert_fails(&mut command, 1, &["pinned"]);
+
+        let (mut command, with_gpu) = (pinlane(LOAD), Simulator::new(Profile::Discrete));
+        (with_gpu.apply(&mut command).args([workers, "--device=cpu"]))
+            .env("PINLANE_ROUTE", "mapped");
+        assert_fails(
+            &mut command,
+            1,
+            &["mapped", "cannot deliver tensors on cpu"],
+        );
     }
 }
