@@ -36,9 +36,14 @@ enum Lender<'a, 'b> {
 }
 
 #[cold]
-fn closed() -> Error {
-    let next = "start the next with pinlane_sender_batch";
-    fault!(InvalidInput, "the batch has been sent or discarded: {next}")
+fn closed(lender: &Lender) -> Error {
+    let next = match lender {
+        Lender::Sender(_) => ": start the next with pinlane_sender_batch",
+        Lender::Publisher(_) => ": start the next with pinlane_publisher_batch",
+        Lender::Replier(..) => ": start the next with pinlane_replier_batch",
+        Lender::Loader(_) => "",
+    };
+    fault!(InvalidInput, "the batch has been sent or discarded{next}")
 }
 
 impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
@@ -127,7 +132,7 @@ impl<'a, 'b> pinlane_batch_mut<'a, 'b> {
 
     #[inline]
     pub(super) fn draft(&mut self) -> Result<&mut Draft> {
-        self.is_open.then_some(&mut self.draft).ok_or_else(closed)
+        (self.is_open.then_some(&mut self.draft)).ok_or_else(|| closed(&self.lender))
     }
 
     #[inline(always)]

@@ -60,6 +60,7 @@ static void reserved_tensors_reach_every_subscriber_and_the_newest_a_viewer(void
     OK(pinlane_batch_mut_insert(draft, "x", frames[i]));
     OK(pinlane_batch_mut_send(draft));
   }
+  FAILS(pinlane_batch_mut_send(draft), PINLANE_INVALID_INPUT, "with pinlane_publisher_batch");
   FAILS(pinlane_publisher_batch(publisher, A_MOMENT, &draft), PINLANE_TIMEOUT, "limit is 3");
   OK(pinlane_publisher_interrupter(publisher, &interrupter));
   interrupt_and_free(interrupter);

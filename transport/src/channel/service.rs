@@ -15,6 +15,9 @@ use std::sync::{Arc, Mutex, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
+const ONLY_SENDERS: &str = "this name belongs to a receiver, which takes only senders: \
+                            a subscriber needs a publisher";
+
 struct Connection {
     link: Arc<Link>,
     reader: FrameReader,
@@ -183,8 +186,7 @@ impl Service {
             Received::Closed => return Ok(false),
         }
         if connection.lane.is_none()
-            && let Some(hello) = (connection.reader.next::<Hello>())
-                .map_err(|error| error.context("refused by a receiver, which takes only senders"))?
+            && let Some(hello) = connection.reader.first::<Hello>(ONLY_SENDERS)?
         {
             let (lane, page) = Lane::new(self.lanes_joined + 1, connection.link.clone(), hello)
                 .map_err(|error| error.context("the receiver cannot add a lane"))?;

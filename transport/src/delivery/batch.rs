@@ -3,7 +3,7 @@
 use crate::arena::Tensor;
 use crate::batch::{Ragged, Value};
 use crate::device::Route;
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Error, Result, error};
 use std::fmt;
 
 /// Names a lane. A receiver never uses a number twice.
@@ -84,21 +84,7 @@ impl Batch {
 
     #[inline]
     fn field(&self, name: &str) -> Result<&Value<Tensor>> {
-        let Value::Map(fields) = &self.value else {
-            bail!(
-                NotFound,
-                "the batch is a {}, so it has no field {name:?}",
-                self.value.kind_name()
-            );
-        };
-        fields.get(name).ok_or_else(|| {
-            let names: Vec<&str> = fields.keys().take(20).collect();
-            error!(
-                NotFound,
-                "the batch has no field {name:?}; its {} fields begin {names:?}",
-                fields.len()
-            )
-        })
+        (self.value.get(name)).ok_or_else(|| no_field(name, &self.value))
     }
 
     /// The lane that it came on.
@@ -127,10 +113,48 @@ impl Batch {
 }
 
 #[cold]
+fn no_field(name: &str, batch: &Value<Tensor>) -> Error {
+    let why = match batch {
+        Value::Map(fields) => {
+            let names: Vec<&str> = fields.keys().take(20).collect();
+            match fields.len() {
+                0 => "it is an empty map".into(),
+                len if len == names.len() => format!("it has {names:?}"),
+                len => format!("its {len} fields begin {names:?}"),
+            }
+        }
+        other => format!("it is {}, not a map{}", kind(other), unwrapping(other)),
+    };
+    error!(NotFound, "the batch has no field {name:?}: {why}")
+}
+
+#[cold]
 fn wrong_kind(name: &str, field: &Value<Tensor>, wanted: &str) -> Error {
+    let (kind, cure) = (kind(field), unwrapping(field));
     error!(
         InvalidInput,
-        "field {name:?} is a {}, not a {wanted}",
-        field.kind_name()
+        "field {name:?} is {kind}, not a {wanted}{cure}"
     )
+}
+
+fn kind(value: &Value<Tensor>) -> String {
+    match value {
+        Value::None => "none".into(),
+        Value::Int(_) => "an int".into(),
+        Value::Bytes(_) => "bytes".into(),
+        Value::Tagged(tag, _) => format!("a value with the tag {tag:?}"),
+        Value::Ragged(_) => "a ragged tensor".into(),
+        other => format!("a {}", other.kind_name()),
+    }
+}
+
+/// How to get at what a tagged value holds.
+fn unwrapping(value: &Value<Tensor>) -> &'static str {
+    match value {
+        Value::Tagged(tag, _) if tag == "python.OrderedDict" => {
+            "; unwrap it with Value::as_tagged, or have Python send dict(...) of it"
+        }
+        Value::Tagged(..) => "; unwrap it with Value::as_tagged",
+        _ => "",
+    }
 }

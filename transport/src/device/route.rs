@@ -80,6 +80,10 @@ impl fmt::Display for Route {
     }
 }
 
+/// A note on the cost of a route, which never rules one out.
+const OLD_DRIVER: &str = "; the driver is older than 12.5, so a thread waits for the device before \
+                          a block is reused, unless a fence stream is named";
+
 /// A route and the reason for it.
 pub(crate) type Choice = (Route, String);
 
@@ -108,8 +112,7 @@ impl Plan {
             ),
         };
         if info.context_fence == Some(false) {
-            reason += "; the driver is older than 12.5, so a thread waits for the device before \
-                       a block is reused, unless a fence stream is named";
+            reason += OLD_DRIVER;
         }
         match &info.ipc_obstacle {
             Some(obstacle) => Self::by_host(route, reason, obstacle),
@@ -133,6 +136,7 @@ impl Plan {
             Route::Ipc => &automatic.device_made,
             _ => &automatic.host_made,
         };
+        let why = why.trim_end_matches(OLD_DRIVER);
         let reason = format!("the route {route} is forced");
         match route {
             Route::Ipc if *best == route => Ok(Self {
@@ -274,5 +278,15 @@ mod tests {
         };
         let (_, reason) = plan(Platform::Linux, old, None).unwrap().host_made;
         assert!(reason.contains("12.5"), "{reason}");
+
+        let cannot_pin = Attributes {
+            registration: false,
+            ..old
+        };
+        let error = plan(Platform::Linux, cannot_pin, Some(Mapped)).unwrap_err();
+        assert!(
+            error.to_string().ends_with("cannot register host memory"),
+            "{error}"
+        );
     }
 }

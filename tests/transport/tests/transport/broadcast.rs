@@ -336,7 +336,7 @@ fn replies_reach_the_lane_that_asked_and_each_lane_has_its_own_back_pressure() {
     assert_error(
         replier.batch(lane),
         ErrorKind::NotFound,
-        &["takes no replies"],
+        &["takes no replies", "replies()"],
     );
 }
 
@@ -346,12 +346,12 @@ fn the_wrong_kind_of_peer_is_refused() {
     assert_error(
         Sender::connect(publisher.name()),
         ErrorKind::Protocol,
-        &["subscribers"],
+        &["a sender needs a receiver"],
     );
     assert_error(
         Subscriber::connect(receiver.name()),
         ErrorKind::Protocol,
-        &["only senders"],
+        &["a subscriber needs a publisher"],
     );
     assert_error(
         Publisher::bind(publisher.name()),

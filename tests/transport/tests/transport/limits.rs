@@ -17,7 +17,8 @@ fn reserve(sender: &mut Sender, mib: usize, wait: impl Into<Wait>) -> pinlane::R
 fn a_batch_above_the_limit_is_refused_at_once_with_the_figures() {
     let (mut receiver, mut sender) = pair(limited(4).stall_timeout(Duration::MAX));
     let figures = [
-        "5242880 bytes are wanted",
+        "5242880 bytes are wanted, ",
+        "would not fit",
         "holds 0",
         "memory_limit of 4194304",
         "4194304 available",

@@ -276,3 +276,17 @@ fn mistakes_are_named_and_leave_the_lane_usable() {
     assert_error(batch.ragged("x"), InvalidInput, &["tensor"]);
     pass(&mut receiver, &mut sender, 1, 100);
 }
+
+#[test]
+fn a_missing_field_says_what_the_batch_is() {
+    let (mut receiver, mut sender) = pair(ReceiverOptions::new());
+    let tagged = Value::Tagged("python.OrderedDict".into(), Value::None.into());
+    for (value, words) in [
+        (tagged, ["\"python.OrderedDict\"", "as_tagged"]),
+        (Map::new().into(), ["\"x\"", "an empty map"]),
+        (Value::Int(1), ["\"x\"", "an int, not a map"]),
+    ] {
+        sender.send(value).unwrap();
+        assert_error(recv(&mut receiver).tensor("x"), ErrorKind::NotFound, &words);
+    }
+}

@@ -13,7 +13,7 @@ use super::lane::{Role, reason};
 use crate::arena::{Tensor, TensorMut};
 use crate::batch::{Layout, Value};
 use crate::channel::{BatchMut, Outlet, Sender, Wait};
-use crate::error::{Result, bail};
+use crate::error::{Error, Result, bail, error};
 use crate::os::{self, Bell, BellSet, Exposed, Woken};
 use crate::wait::{Sleeper, Waiter, keep_trying};
 use std::sync::Arc;
@@ -119,18 +119,40 @@ impl Owner {
             if let (Audience::Lane(lane), None) = (audience, included.peek()) {
                 bail!(
                     NotFound,
-                    "the sender on lane {lane} takes no replies, or is gone"
+                    "the sender on lane {lane} takes no replies, or is gone: it must call replies() \
+                     (in C, pinlane_sender_replies) before its first request"
                 );
             }
             Ok(included.all(|reader| reader.has_room(limit)))
         })?;
         if !has_room {
-            bail!(
-                Timeout,
-                "a subscriber took none of its batches in flight in time (the limit is {limit})"
-            );
+            return Err(self.too_slow(audience));
         }
         Ok(())
+    }
+
+    /// Names a reader that has no room.
+    #[cold]
+    fn too_slow(&self, audience: Audience) -> Error {
+        let limit = self.in_flight;
+        let pid = self.service.readers().ok().and_then(|mut readers| {
+            let mut included = readers.present().filter(|it| audience.includes(it));
+            let link = included.find_map(|it| (!it.has_room(limit)).then_some(&it.link))?;
+            link.peer().ok()?.pid()
+        });
+        let process = pid.map_or(String::new(), |pid| format!(" in process {pid}"));
+        match audience {
+            Audience::All => error!(
+                Timeout,
+                "a subscriber{process} took none of its batches in flight in time (the limit is \
+                 {limit}); one that may skip batches should set the option `latest`"
+            ),
+            Audience::Lane(lane) => error!(
+                Timeout,
+                "the sender on lane {lane}{process} took none of its replies in flight in time \
+                 (the limit is {limit})"
+            ),
+        }
     }
 
     pub fn batch(&mut self, audience: Audience, wait: Wait) -> Result<BatchMut<'_>> {

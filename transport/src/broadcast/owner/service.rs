@@ -7,7 +7,7 @@ use crate::broadcast::lane::{Join, Notice, Role, reason};
 use crate::channel::acceptor::{Acceptor, BACK_OFF, greeting, refuse};
 use crate::channel::lane::SharedPage;
 use crate::channel::lane::protocol::{self, FrameReader};
-use crate::error::{Error, Result, bail, error};
+use crate::error::{Result, bail, error};
 use crate::lock;
 use crate::os::{self, Bell, Link, Listener, MappingWatch, Origin, Received};
 use crate::step::Step;
@@ -23,6 +23,9 @@ const TICK: Duration = Duration::from_millis(5);
 const CHILD_TICK: Duration = Duration::from_millis(50);
 /// How often readers are told of arenas that have left the pool.
 const IDLE_TICK: Duration = Duration::from_secs(1);
+
+const ONLY_READERS: &str = "this name belongs to a publisher, which takes only subscribers: \
+                            a sender needs a receiver";
 
 /// What the application's thread and the service thread both use.
 #[derive(Default)]
@@ -253,10 +256,7 @@ impl Worker {
         let join = match link.receive(&mut bytes, &mut VecDeque::new()) {
             Received::Bytes(len) => {
                 frames.feed(&bytes[..len]);
-                let only_readers = |error: Error| {
-                    error.context("refused by a publisher, which takes only subscribers")
-                };
-                frames.next::<Join>().map_err(only_readers).transpose()
+                frames.first::<Join>(ONLY_READERS).transpose()
             }
             Received::Nothing => None,
             Received::Closed => Some(Err(error!(PeerDied, "a reader left as it was joining"))),

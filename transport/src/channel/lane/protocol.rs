@@ -319,6 +319,15 @@ impl FrameReader {
         self.bytes.drain(..end);
         Ok(Some(message))
     }
+
+    /// The peer's first message. One that speaks this protocol and sends another is the wrong kind
+    /// of peer, and gets `refusal`.
+    pub fn first<T: DeserializeOwned>(&mut self, refusal: &str) -> Result<Option<T>> {
+        self.next().map_err(|error| match self.greeted {
+            true => error!(Protocol, "{refusal}"),
+            false => error,
+        })
+    }
 }
 
 fn check_preamble(preamble: &[u8; PREAMBLE_LEN]) -> Result<()> {

@@ -197,7 +197,9 @@ impl Pool {
         };
         let (ask, waited) = (pending.ask, self.options.delivery.stall_timeout);
         let why = match (why, &pending.device_full) {
-            (Refusal::TooLarge, None) => "the batch is larger than all that there can be".into(),
+            (Refusal::TooLarge, None) => {
+                "the batch would not fit even if nothing were held; send smaller batches, or allow more memory".into()
+            }
             (Refusal::TooLarge, Some((_, error))) => error.to_string(),
             (Refusal::Stalled, Some((_, error))) => {
                 format!("none came free in {waited:?}; {error}")
@@ -224,9 +226,13 @@ impl Pool {
             .chain(by_system.map(|(bytes, it)| (bytes, it.into())));
         let (available, source) = bounds.min().unwrap_or_else(|| (0, "the device".into()));
         let Ask { bytes, holding, .. } = ask;
+        let besides = match holding {
+            0 => String::new(),
+            _ => format!(" (the batch has {holding} already)"),
+        };
         let cause = error!(
             OutOfMemory,
-            "{bytes} bytes are wanted (the batch has {holding} already), the consumer holds {held}, \
+            "{bytes} bytes are wanted{besides}, the consumer holds {held}, \
              and {source} leaves {available} available: {why}"
         );
         self.send_refusal(lane, &cause);
