@@ -11,10 +11,12 @@ from ._channel import (
     Device,
     End,
     ReceivingEnd,
+    Route,
     SendingEnd,
     checked_count,
     device_name,
 )
+from ._exiting import close_at_exit
 from ._packing import Arrays, Unpacker
 from ._streams import stream_handle
 
@@ -40,6 +42,7 @@ class Publisher(SendingEnd):
         keep_latest: bool = True,
     ) -> None:
         self._end = _native.Publisher(name, *_limits(in_flight, memory_limit), backing, keep_latest)
+        close_at_exit(self)
 
     def forward(self, obj: Any, timeout: float | None = None) -> None:
         """As `send`, but arrays that came from a `Receiver` or a loader are not copied.
@@ -80,7 +83,8 @@ class Subscriber(ReceivingEnd):
 
     NumPy arrays are read-only views of the publisher's memory. torch has no read-only tensor, so
     its tensors are private copies, unless `read_only=True` promises that you will not write to
-    them. The other options are those of a `Receiver`.
+    them. Pass `arrays="torch"` to get such copies of NumPy arrays too: a write through
+    `torch.from_numpy` of a view crashes. The other options are those of a `Receiver`.
     """
 
     _end: _native.Subscriber
@@ -99,19 +103,23 @@ class Subscriber(ReceivingEnd):
         pin_device: Device | None = None,
         device: Device | None = None,
         device_memory_limit: int | None = None,
+        route: Route | None = None,
         fence_stream: Any = None,
     ) -> None:
         self._unpacker = Unpacker(arrays=arrays, allow_pickle=allow_pickle)
-        if pin_memory and device is None and not (read_only or arrays in ("numpy", "pinlane")):
+        is_pinned = device is None and (pin_memory or route == "pinned")
+        if (is_pinned or route == "mapped") and not (read_only or arrays in ("numpy", "pinlane")):
+            option = "pin_memory=True" if is_pinned and pin_memory else f"route={route!r}"
             raise ValueError(
-                "pin_memory=True pins the pages that all subscribers share, which torch's tensors "
-                "may view only with read_only=True: pass that, or device=, or arrays='numpy'"
+                f"{option} pins the pages that all subscribers share, which torch's tensors may "
+                "view only with read_only=True: pass that, or arrays='numpy', or device= alone"
             )
         delivery = {
             "pin_memory": pin_memory or None,
             "pin_device": device_name("pin_device", pin_device),
             "device": device_name("device", device),
             "device_memory_limit": checked_count("device_memory_limit", device_memory_limit),
+            "route": route,
         }
         stream = stream_handle(fence_stream)
         self._end = _native.Subscriber(name, timeout, latest, reconnect, read_only, delivery)
@@ -137,6 +145,7 @@ class Replier(End):
         backing: Backing = "auto",
     ) -> None:
         self._end = _native.Replier(name, *_limits(in_flight, memory_limit), backing)
+        close_at_exit(self)
 
     def send(self, lane: int, obj: Any, timeout: float | None = None) -> None:
         """Sends `obj` to the lane that `Receiver.recv_from` named.

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Union
 
 from . import _native
-from ._packing import Arrays, Packer, Unpacker
+from ._exiting import close_at_exit
+from ._packing import Arrays, ChannelPacker, Unpacker
 from ._streams import stream_handle
 
 if TYPE_CHECKING:
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 
 Backing = Literal["auto", "shm", "memfd"]
 Device = Union[str, int, "torch.device"]
+Route = Literal["shared", "pinned", "staged", "ipc", "mapped"]
 
-PACKER = Packer()
+PACKER = ChannelPacker()
 # How often asyncio looks for the next peer of an end that reconnects.
 RECONNECT_SECONDS = 0.05
 
@@ -149,6 +151,7 @@ class Sender(SendingEnd):
 
     def __init__(self, name: str, *, timeout: float | None = 30, reconnect: bool = False) -> None:
         self._end = _native.Sender(name, timeout, reconnect)
+        close_at_exit(self)
         self._recheck_seconds = RECONNECT_SECONDS if reconnect else None
 
     def replies(
@@ -201,7 +204,7 @@ class Receiver(ReceivingEnd):
         pin_device: Device | None = None,
         device: Device | None = None,
         device_memory_limit: int | None = None,
-        route: Literal["shared", "pinned", "staged", "ipc", "mapped"] | None = None,
+        route: Route | None = None,
         fence_stream: Any = None,
     ) -> None:
         self._unpacker = Unpacker(arrays=arrays, allow_pickle=allow_pickle)
@@ -220,6 +223,7 @@ class Receiver(ReceivingEnd):
         }
         stream = stream_handle(fence_stream)
         self._end = _native.Receiver(name, options)
+        close_at_exit(self)
         if stream is not None:
             self._end.set_fence_stream(stream)
 

@@ -150,6 +150,8 @@ class Receiver:
 class Reservation:
     @property
     def array(self) -> Any: ...
+    @array.setter
+    def array(self, value: Any) -> None: ...
 
 @final
 class Outgoing:

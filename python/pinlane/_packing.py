@@ -33,7 +33,7 @@ Arrays = Literal["pinlane", "numpy", "torch"]
 Packed = tuple[bytes, list[Any], list[Any]]
 
 PICKLE = "pickle"
-_ORDERED_DICT = "python.OrderedDict"
+_ORDERED_DICT, _LONG_INT = "python.OrderedDict", "python.int"
 
 
 @functools.cache
@@ -85,6 +85,10 @@ class Packer:
             pass
         elif type(obj) is _native.Reservation:
             adapted = obj, "pinlane", 0
+        elif type(obj) is int:
+            adapted = Tagged(_LONG_INT, hex(obj))
+        elif torch and type(obj) in (torch.Size, torch.dtype):
+            adapted = _tensor_packing().adapt_attribute(obj)
         elif type(obj) is OrderedDict:
             # A model's `state_dict()` keeps its version numbers in an attribute.
             adapted = Tagged(_ORDERED_DICT, (dict(obj), vars(obj)))
@@ -108,6 +112,14 @@ class Packer:
         return Tagged(PICKLE, (file.getvalue(), pickler.leaves, table))
 
 
+class ChannelPacker(Packer):
+    """Puts each pickled object's type after its parts, for a reader that will not unpickle it."""
+
+    def pack(self, obj: Any) -> Tagged:
+        name = f"{type(obj).__module__}.{type(obj).__qualname__}".removeprefix("builtins.")
+        return Tagged(PICKLE, (*super().pack(obj).value, name))
+
+
 class Unpacker:
     """Turns the tagged values that a `Packer` made back into objects.
 
@@ -125,11 +137,15 @@ class Unpacker:
     def rebuild(self, tag: str, parts: Any) -> Any:
         if tag == PICKLE:
             if not self._allow_pickle:
+                name = parts[3] if type(parts) is tuple and len(parts) > 3 else "object"
                 raise ValueError(
-                    "the batch holds a pickled object, and was dropped: pass allow_pickle=True to "
-                    "the Receiver if its senders may run code in this process"
+                    f"the batch holds a pickled {name}, and was dropped. Send its contents in a "
+                    "plain dict, list or tuple instead, or receive with allow_pickle=True if the "
+                    "sender may run any code in this process"
                 )
-            return unpack(parts)
+            return unpack(parts[:3])
+        if tag == _LONG_INT:
+            return int(parts, 16)
         if tag == _ORDERED_DICT:
             ordered = OrderedDict(parts[0])
             vars(ordered).update(parts[1])

@@ -63,13 +63,15 @@ class Queue:
         """Adds an item. Raises `queue.Full` if there is no room for it in time."""
         self._check_open()
         thread = self._thread
-        putter, packer = thread.putters.get(_pid) or self._open_putter(), thread.packer
+        packer = thread.packer
         try:
+            putter = thread.putters.get(_pid) or self._open_putter()
             putter.put(obj, _seconds(block, timeout), packer)
         except Exception as error:
             packer.take_back()
             if isinstance(error, TimeoutError):
                 raise Full from None
+            _explain_end(error)
             raise
         finally:
             packer.references.clear()
@@ -78,14 +80,15 @@ class Queue:
         """Takes the oldest item. Raises `queue.Empty` if none comes in time."""
         self._check_open()
         getters = self._thread.getters
-        getter = getters.get(_pid) or getters.setdefault(_pid, _native.Getter(self._name))
         try:
+            getter = getters.get(_pid) or getters.setdefault(_pid, _native.Getter(self._name))
             return getter.get(_seconds(block, timeout), _UNPACKER)
         except TimeoutError:
             raise Empty from None
-        except Exception:
+        except Exception as error:
             # A getter that could not map an item, for lack of descriptors or memory, stays failed.
             getters.pop(_pid, None)
+            _explain_end(error)
             raise
 
     def put_nowait(self, obj: Any) -> None:
@@ -95,7 +98,11 @@ class Queue:
         return self.get(False)
 
     def qsize(self) -> int:
-        return (self._thread.putters.get(_pid) or self._open_putter()).size()
+        try:
+            return (self._thread.putters.get(_pid) or self._open_putter()).size()
+        except Exception as error:
+            _explain_end(error)
+            raise
 
     def empty(self) -> bool:
         return not self.qsize()
@@ -123,6 +130,12 @@ class Queue:
 
     def _open_putter(self) -> _native.Putter:
         return self._thread.putters.setdefault(_pid, _native.Putter(self._name))
+
+
+def _explain_end(error: Exception) -> None:
+    """The native ends speak of a receiver and a name that the user has never seen."""
+    if isinstance(error, (_native.ClosedError, _native.PeerDiedError)):
+        error.args = ("the process that made this queue has ended, and the queue with it",)
 
 
 def _seconds(block: bool, timeout: float | None) -> float | None:

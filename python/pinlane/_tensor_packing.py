@@ -21,6 +21,7 @@ _WASTE_FACTOR, _WASTE_BYTES = 8, 1 << 20
 
 # The tags of tensors that travel as other tensors, and need no pickle.
 _ON_DEVICE, _SPARSE, _QUANTIZED = (f"python.torch.{it}" for it in ("device", "sparse", "quantized"))
+_SIZE, _DTYPE = "python.torch.Size", "python.torch.dtype"
 
 Reduction = tuple[Any, ...]
 
@@ -60,6 +61,13 @@ def adapt(tensor: Tensor) -> Adapted:
     return elements if elements.is_cpu else elements.contiguous(), sent_as, 0
 
 
+def adapt_attribute(obj: torch.Size | torch.dtype) -> Tagged:
+    """A tensor's shape or dtype."""
+    if isinstance(obj, torch.Size):
+        return Tagged(_SIZE, tuple(obj))
+    return Tagged(_DTYPE, str(obj).removeprefix("torch."))
+
+
 def _in_parts(tensor: Tensor) -> Tagged | None:
     """A sparse or a quantized tensor."""
     if tensor.is_quantized:
@@ -83,8 +91,14 @@ def _in_parts(tensor: Tensor) -> Tagged | None:
     return Tagged(_SPARSE, (parts, layout, tuple(bare.shape), is_coalesced, tensor.requires_grad))
 
 
-def rebuild_tagged(tag: str, parts: tuple[Any, ...]) -> Tensor:
-    """The tensor that `adapt` took apart. The parts come from a peer, so torch checks them."""
+def rebuild_tagged(tag: str, parts: Any) -> Tensor | torch.Size | torch.dtype:
+    """What was taken apart to be sent. The parts come from a peer, so torch checks them."""
+    if tag == _SIZE:
+        return torch.Size(parts)
+    if tag == _DTYPE:
+        if not isinstance(dtype := vars(torch).get(parts), torch.dtype):
+            raise ValueError(f"torch {torch.__version__} has no dtype {parts!r}")
+        return dtype
     if tag == _ON_DEVICE:
         return _with_grad(parts[0].to(parts[1]), parts[2])
     if tag == _QUANTIZED:

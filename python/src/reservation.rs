@@ -4,7 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use pinlane::{Device, Layout, TensorMut};
 use pyo3::{
-    exceptions::PyValueError,
+    IntoPyObjectExt,
+    exceptions::{PyAttributeError, PyValueError},
     prelude::*,
     types::{PyDict, PyTuple},
 };
@@ -79,6 +80,33 @@ impl Reservation {
             true => numpy.call_method1("empty", (self.layout.shape(), self.layout.dtype().name())),
             false => numpy.call_method1("asarray", (Lease(block),)),
         }?)
+    }
+
+    /// Ends `reservation.array += 1`, which assigns the view that it has changed.
+    #[setter]
+    fn set_array(&self, value: &Bound<'_, PyAny>) -> Result<()> {
+        let own = self.array(value.py())?;
+        let place = |view: &Bound<'_, PyAny>| -> PyResult<Py<PyAny>> {
+            if !self.is_torch {
+                return Ok(view.getattr("__array_interface__")?.unbind());
+            }
+            let (start, strides) = (view.call_method0("data_ptr")?, view.call_method0("stride")?);
+            (
+                start,
+                strides,
+                view.getattr("shape")?,
+                view.getattr("dtype")?,
+            )
+                .into_py_any(view.py())
+        };
+        if value.get_type().is(own.get_type())
+            && (self.layout.is_empty() || place(value)?.bind(own.py()).eq(place(&own)?)?)
+        {
+            return Ok(());
+        }
+        let message =
+            "a reservation's array cannot be replaced: write `reservation.array[...] = values`";
+        Err(PyAttributeError::new_err(message).into())
     }
 
     fn __repr__(&self) -> String {

@@ -302,3 +302,53 @@ def test_a_sender_reconnects_to_the_next_receiver(name, is_async):
             else:
                 sender.send(frame(7), PATIENCE)
             succeed(second)
+
+
+def test_a_send_that_times_out_names_the_slow_process(name):
+    with pinlane.Publisher(name, in_flight=1) as publisher, pinlane.Subscriber(name):
+        publisher.send(1)
+        with pytest.raises(TimeoutError, match=f"in process {os.getpid()} .*`latest`"):
+            publisher.send(2, timeout=0)
+
+
+def test_the_wrong_kind_of_peer_is_told_only_that(name):
+    with pinlane.Receiver(name), pytest.raises(pinlane.Error, match=r"needs a publisher$"):
+        pinlane.Subscriber(name)
+    with pinlane.Publisher(name), pytest.raises(pinlane.Error, match=r"needs a receiver$"):
+        pinlane.Sender(name)
+
+
+def test_torch_may_write_to_a_numpy_array_that_arrives_as_a_tensor(name):
+    with (
+        pinlane.Publisher(name) as publisher,
+        pinlane.Subscriber(name, arrays="torch") as writer,
+        pinlane.Subscriber(name) as reader,
+    ):
+        publisher.send(np.ones(3))
+        assert writer.recv(PATIENCE).div_(2).tolist() == [0.5] * 3
+        assert reader.recv(PATIENCE).tolist() == [1] * 3
+
+
+def test_a_subscribers_batch_goes_on_through_any_channel_in_one_call(name):
+    sent = {"array": np.arange(5), "tensor": torch.ones(2), "rest": OrderedDict(a=(1, "b"))}
+    with (
+        pinlane.Publisher(name) as publisher,
+        pinlane.Subscriber(name) as subscriber,
+        pinlane.Receiver(name + "2") as receiver,
+        pinlane.Sender(name + "2") as sender,
+    ):
+        items = pinlane.Queue()
+        publisher.send(sent)
+        sender.send(subscriber.recv(PATIENCE))
+        items.put(receiver.recv(PATIENCE))
+        publisher.send(items.get(timeout=PATIENCE))
+        assert_same(subscriber.recv(PATIENCE), sent)
+
+
+def test_a_subscriber_takes_a_route(name):
+    with pinlane.Publisher(name):
+        with pinlane.Subscriber(name, route="shared") as subscriber:
+            assert subscriber.stats()["route_reason"] == "the route shared is forced"
+        for route in ("pinned", "mapped"):
+            with pytest.raises(ValueError, match=f"route='{route}' pins the pages"):
+                pinlane.Subscriber(name, route=route)

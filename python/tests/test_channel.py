@@ -129,7 +129,7 @@ class Record:
     tensor: torch.Tensor
 
 
-NEEDS_PICKLE = [Record(GRID, torch.ones(2)), {1}, 2**64, "\ud800", np.array([None]), 1j]
+NEEDS_PICKLE = [Record(GRID, torch.ones(2)), {1}, "\ud800", np.array([None]), 1j]
 
 
 @pytest.mark.parametrize("obj", NEEDS_PICKLE, ids=lambda obj: type(obj).__name__)

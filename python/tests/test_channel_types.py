@@ -146,3 +146,27 @@ def test_a_receiver_without_torch_gets_pinlane_tensors(name):
         with pinlane.Sender(name, timeout=PATIENCE) as sender:
             sender.send(grid())
         assert peer.stdout.read().strip() == b"<pinlane.Tensor float32[2, 3] on cpu>"
+
+
+def test_shapes_dtypes_and_long_integers_need_no_pickle(carry):
+    sent = [grid().shape, torch.Size(), torch.bfloat16, torch.long, 2**64, -(7**9000)]
+    got = carry(sent)
+    assert got == sent and list(map(type, got)) == list(map(type, sent))
+
+
+def test_a_refused_pickle_is_named_with_the_safe_cure(carry):
+    with pytest.raises(ValueError, match=r"pickled collections\.deque.* Send .* instead"):
+        carry({"inner": collections.deque()})
+
+
+@pytest.mark.parametrize("dtype", ["int32", torch.int32], ids=str)
+def test_a_reservations_array_takes_augmented_assignment_and_no_other(name, dtype):
+    with pinlane.Receiver(name) as receiver, pinlane.Sender(name) as sender:
+        frame = sender.reserve((2, 2), dtype)
+        frame.array[:] = 1
+        frame.array += 2
+        for other in (0, frame.array + 1, frame.array.T):
+            with pytest.raises(AttributeError, match=r"array\[...\] = "):
+                frame.array = other
+        sender.send(frame)
+        assert receiver.recv(PATIENCE).tolist() == [[3, 3], [3, 3]]

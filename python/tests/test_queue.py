@@ -316,11 +316,11 @@ def test_the_makers_death_ends_a_wait():
         items = meeting.get(timeout=PATIENCE)
         assert items.get(timeout=PATIENCE) == "first"
         threading.Timer(0.05, maker.kill).start()
-        with pytest.raises((pinlane.PeerDiedError, pinlane.ClosedError)):
-            items.get()
-        maker.join()
-        with pytest.raises((pinlane.PeerDiedError, pinlane.ClosedError)):
-            items.put(1)
+        ended = (pinlane.PeerDiedError, pinlane.ClosedError)
+        for call in (items.get, lambda: items.put(1), items.qsize, items.get):
+            with pytest.raises(ended, match="the process that made this queue has ended"):
+                call()
+            maker.join()
 
 
 def test_a_program_exits_while_a_thread_waits_and_ctrl_c_ends_a_wait():

@@ -274,3 +274,20 @@ def test_pinning_is_the_private_copy(name, monkeypatch, collate_fn):
     with Children() as children:
         server = start_server(children, name, 2, collate_fn=collate_fn)
         succeed(children.start(consume), children.start(consume), server)
+
+
+def test_a_generator_that_is_used_up_is_an_error(name):
+    with Children() as children:
+        server = start_server(children, name, 1, lambda: (it for it in range(3)))
+        with join(name) as loader:
+            assert list(loader) == [0, 1, 2]
+            with pytest.raises(RuntimeError, match="generator, which an earlier epoch has used up"):
+                list(loader)
+            with pytest.raises(AttributeError, match=r"'dataset'.* serve\(\)"):
+                _ = loader.dataset
+        succeed(server)
+
+
+def test_a_missing_server_is_named(name):
+    with pytest.raises(TimeoutError, match=rf"serve\(loader, '{name}'\)"):
+        SharedLoader(name, timeout=0)

@@ -46,8 +46,10 @@ def serve(loader: Iterable[Any], name: str, consumers: int = 1) -> None:
         Receiver(control_name(name), in_flight=_MESSAGES_IN_FLIGHT) as control,
     ):
         group = _Consumers(control, replier, loader)
+        is_first = True
         while group.await_epoch(expected):
-            _run_epoch(loader, publisher, group)
+            _run_epoch(loader, publisher, group, is_first)
+            is_first = False
 
 
 class _Consumers:
@@ -101,7 +103,7 @@ class _Consumers:
                 self._replier.send(lane, _length(self._loader))
 
 
-def _run_epoch(loader: Any, publisher: Publisher, group: _Consumers) -> None:
+def _run_epoch(loader: Any, publisher: Publisher, group: _Consumers, is_first: bool) -> None:
     tickets, epoch = group.begin_epoch()
     if epoch is not None:
         _set_epoch(loader, epoch)
@@ -110,11 +112,16 @@ def _run_epoch(loader: Any, publisher: Publisher, group: _Consumers) -> None:
     is_ours = type(loader).__iter__ is DataLoader.__iter__
     send = publisher._end.forward if is_ours else publisher._end.send
     batches: Iterator[Any] | None = None
+    may_be_empty = is_first
     while group.are_reading():
         try:
             batches = iter(loader) if batches is None else batches
             send(next(batches), None, _BATCH_PACKER)
+            may_be_empty = True
         except StopIteration:
+            # An iterator that starts afresh in its `__iter__` does not come here.
+            if batches is loader and not may_be_empty:
+                publisher.send(Tagged(FAILURE, report_error(_used_up(loader), None)))
             break
         except Exception as error:
             if is_interrupt(error):
@@ -123,6 +130,13 @@ def _run_epoch(loader: Any, publisher: Publisher, group: _Consumers) -> None:
             if batches is None:
                 break
     publisher.send(Tagged(END, None))
+
+
+def _used_up(loader: Any) -> Exception:
+    return RuntimeError(
+        f"serve() was given a {type(loader).__name__}, which an earlier epoch has used up: serve "
+        "a loader, or an object whose __iter__ starts afresh"
+    )
 
 
 def _set_epoch(loader: Any, epoch: int) -> None:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import torch
 
@@ -32,6 +32,7 @@ _AHEAD = 2
 # While a consumer subscribes, it looks this often whether the server is still there.
 _SUBSCRIBE_SECONDS = 1
 _SERVER_GONE = (_native.ClosedError, _native.PeerDiedError)
+_SERVERS_OWN = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "num_workers")
 
 
 class SharedLoader(End):
@@ -56,7 +57,13 @@ class SharedLoader(End):
         self._epoch: int | None = None
         self._counts: Counter[str] = Counter()
         self._wait_seconds = 0.0
-        self._control = Sender(control_name(name), timeout=timeout)
+        try:
+            self._control = Sender(control_name(name), timeout=timeout)
+        except TimeoutError:
+            raise TimeoutError(
+                f"no server of {name!r} answered in {timeout} s: another process must call "
+                f"pinlane.torch.serve(loader, {name!r})"
+            ) from None
         self._end = self._control._end
         self._replies = self._control.replies(timeout=timeout)
         self._control.send((HELLO,))
@@ -66,6 +73,14 @@ class SharedLoader(End):
         if self._length is None:
             raise TypeError(f"the loader that is served as {self.name!r} has no length")
         return self._length
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name):
+            message = f"{type(self).__name__!r} object has no attribute {name!r}"
+            if name in _SERVERS_OWN:
+                message += ": it belongs to the loader that serve() runs, in another process"
+            raise AttributeError(message)
 
     def set_epoch(self, epoch: int) -> None:
         """Has the server call `set_epoch` on its loader, or on its samplers and its dataset."""
