@@ -1,7 +1,6 @@
 """Packing a queue's items: exactly, with shared tensors by reference, and for any device."""
 
 import pickle
-import sys
 from contextlib import suppress
 from typing import Any
 
@@ -32,11 +31,6 @@ class ItemPacker(Packer):
         devices = [(at, str(it.device)) for at, it in enumerate(leaves) if _is_cuda(it)]
         leaves = [it.cpu() if _is_cuda(it) else it for it in leaves]
         return Tagged(PICKLE, (payload, leaves, table, devices))
-
-    def may_hold(self, tensor: Any) -> bool:
-        return (
-            tensor.layout is sys.modules["torch"].strided and tensor.is_cpu and tensor.is_shared()
-        )
 
     def reference(self, storage: Any) -> tuple[str, bytes] | None:
         """`None` for a storage that has to be copied."""
