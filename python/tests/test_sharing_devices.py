@@ -17,6 +17,7 @@ def subscribe(name):
         pinlane.Publisher(name) as publisher,
         pinlane.Subscriber(name, pin_memory=True, **options) as pinning,
         pinlane.Subscriber(name, device=0, **options) as uploading,
+        pinlane.Subscriber(name, route="mapped", **options) as mapping,
     ):
         for number in range(8):
             sent = np.arange(100_000) + number
@@ -27,6 +28,10 @@ def subscribe(name):
             assert (uploaded.device, uploaded.is_read_only) == ("cuda:0", False)
             uploaded.__dlpack__(stream=int(stream))
             assert_same(download(uploaded.address, sent, stream), sent)
+            mapped = mapping.recv(PATIENCE)
+            assert (mapped.device, mapped.is_read_only) == ("cuda:0", True)
+            assert_same(download(mapped.address, sent, stream), sent)
+        assert mapping.stats()["routes"] == {"mapped": 8}
 
 
 def share_a_loader(name):
