@@ -47,7 +47,9 @@ impl Pool {
     fn create_on_host(&mut self, len: usize, by_name: bool, ask: &Ask) -> Result<usize> {
         let named = || Segment::create_named(len).map(|(segment, name)| (segment, Some(name)));
         let anonymous = || Segment::create_anonymous(len).map(|segment| (segment, None));
-        let unreserved = (self.arenas.iter()).filter(|it| matches!(it.pages, Pages::Unreserved(_)));
+        // A memfd, which has no name, will take nothing from `/dev/shm`.
+        let unreserved =
+            (self.arenas.iter()).filter(|it| matches!(it.pages, Pages::Unreserved(Some(_))));
         let promised: usize = unreserved.map(|it| it.arena.len).sum();
         let (segment, name) = match self.options.backing {
             Backing::Shm => named(),
