@@ -242,7 +242,10 @@ def test_it_has_every_argument_and_attribute_of_torchs():
     assert len(iter(loader)) == len(loader) == 4
 
 
-@pytest.mark.skipif(torch.accelerator.is_available(), reason="this machine has an accelerator")
+@pytest.mark.skipif(
+    getattr(torch, "accelerator", torch.cuda).is_available(),
+    reason="this machine has an accelerator",
+)
 @pytest.mark.parametrize("workers", [0, 1])
 def test_pinning_without_an_accelerator_warns_as_torch_does(workers):
     outcomes = []
@@ -252,7 +255,8 @@ def test_pinning_without_an_accelerator_warns_as_torch_does(workers):
             batches = list(cls(range(4), 2, num_workers=workers, pin_memory=True))
         outcomes.append((batches, [str(it.message) for it in caught]))
     assert_same(*outcomes)
-    assert "no accelerator" in outcomes[0][1][0]
+    # The oldest torch gives no warning.
+    assert torch.__version__ < "2.5" or "no accelerator" in outcomes[0][1][0]
 
 
 def test_the_profiler_sees_each_step():
