@@ -8,9 +8,9 @@ import sys
 import threading
 import time
 import traceback
+import weakref
 from contextlib import suppress
-from multiprocessing import Pipe
-from multiprocessing.sharedctypes import RawArray
+from multiprocessing import Pipe, heap
 from typing import Any
 
 from . import machine
@@ -28,13 +28,20 @@ class Board:
 
     def __init__(self, workers: int, is_forked: bool, shows_stacks: bool) -> None:
         self.is_forked, self._opened = is_forked, time.monotonic()
-        self.slots: Any
-        try:
-            self.slots = RawArray("B", workers * SLOT_BYTES)
-        except OSError:
-            # With nowhere to put a shared file, the workers' figures stay with them.
-            self.slots = bytearray(workers * SLOT_BYTES)
+        self._memory: heap.Arena | bytearray = bytearray(workers * SLOT_BYTES)
+        # With nowhere to put a shared file, the workers' figures stay with them.
+        with suppress(OSError):
+            # A `RawArray` would share its file with the dataset's own `Value`s. The dataset is
+            # pickled apart, and a spawned process cannot be given one descriptor twice.
+            shared = heap.Arena(len(self._memory))
+            # Writing takes the pages while there is room for them.
+            shared.buffer[:] = self._memory
+            self._memory = shared
         self._stacks = Pipe(duplex=False) if shows_stacks and _STACK_SIGNAL else None
+
+    @property
+    def slots(self) -> Any:
+        return getattr(self._memory, "buffer", self._memory)
 
     def join(self, worker: int, is_thread: bool) -> Recorder:
         """In a worker, before it has the dataset."""
@@ -71,6 +78,17 @@ class Board:
                 break
             text += os.read(reader.fileno(), 1 << 16)
         return text[: end.end() if end else None].decode(errors="replace")
+
+
+class BoardView:
+    """Reads a board's figures, also after the board and its descriptors have gone."""
+
+    def __init__(self, board: Board) -> None:
+        self.slots, self.is_forked, self.is_final = board.slots, board.is_forked, False
+        weakref.finalize(board, self._keep_copy).atexit = False
+
+    def _keep_copy(self) -> None:
+        self.slots, self.is_final = bytes(self.slots), True
 
 
 def slots_of(memory: Any) -> list[memoryview]:

@@ -3,7 +3,6 @@
 import functools
 import math
 import re
-import weakref
 from collections import Counter, deque
 from contextlib import suppress
 from typing import Any
@@ -14,7 +13,7 @@ from ..._native import Counters
 from .._sampling import Sampling
 from . import journal, machine
 from .advice import Facts, advise
-from .board import Board, slots_of
+from .board import Board, BoardView, slots_of
 from .recorder import SLOT_BYTES, Recorder, Totals, keep_slowest, read_slot
 from .report import Report
 
@@ -66,7 +65,7 @@ class Profile:
         self._can_cache = False
         self._local_slot = bytearray(SLOT_BYTES)
         self._local = Recorder(memoryview(self._local_slot))
-        self._boards: list[tuple[weakref.ref[Board], Any, bool]] = []
+        self._boards: list[BoardView] = []
         self._closed = _Sum()
 
     def local_recorder(self, loader: Any) -> Recorder:
@@ -79,12 +78,12 @@ class Profile:
         """For new workers."""
         self._observe(loader)
         board = Board(self._workers, is_forked, shows_stacks=bool(loader.timeout))
-        earlier, self._boards = self._boards, [(weakref.ref(board), board.slots, is_forked)]
-        for entry in earlier:
-            if entry[0]() is None:
-                self._closed = self._closed.plus(*entry[1:])
+        earlier, self._boards = self._boards, [BoardView(board)]
+        for view in earlier:
+            if view.is_final:
+                self._closed = self._closed.plus(view.slots, view.is_forked)
             else:
-                self._boards.append(entry)
+                self._boards.append(view)
         return board
 
     def _observe(self, loader: Any) -> None:
@@ -103,8 +102,8 @@ class Profile:
 
     def _sum(self) -> _Sum:
         found = self._closed.plus(self._local_slot, False)
-        for _, memory, is_forked in self._boards:
-            found = found.plus(memory, is_forked)
+        for view in self._boards:
+            found = found.plus(view.slots, view.is_forked)
         return found
 
     def report(self) -> Report:
