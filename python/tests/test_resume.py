@@ -390,7 +390,7 @@ def test_a_new_process_resumes_from_a_file(tmp_path):
     next(run), next(run)
     torch.save(loader.state_dict(), path)
     in_new_process(finish_from, path)
-    assert_same(torch.load(path), list(run))
+    assert_same(torch.load(path, weights_only=True), list(run))
 
 
 def test_only_a_stateful_loader_has_the_methods():

@@ -222,7 +222,9 @@ def test_a_stream_is_never_sharded_unasked():
 
 def test_flags_and_counts_may_be_of_any_type_that_torch_takes():
     options = {"num_workers": np.int64(2), "prefetch_factor": np.int8(1), "timeout": np.float32(99)}
-    assert_like_torch(range(5), in_order=1, persistent_workers=1, pin_memory=0, **options)
+    if "in_order" in inspect.signature(data.DataLoader).parameters:
+        options["in_order"] = 1
+    assert_like_torch(range(5), persistent_workers=1, pin_memory=0, **options)
 
 
 def test_iterators_of_one_loader_run_side_by_side():
@@ -254,9 +256,11 @@ def test_pinning_without_an_accelerator_warns_as_torch_does(workers):
             warnings.simplefilter("always", UserWarning)
             batches = list(cls(range(4), 2, num_workers=workers, pin_memory=True))
         outcomes.append((batches, [str(it.message) for it in caught]))
-    assert_same(*outcomes)
+    (ours, our_warnings), (theirs, their_warnings) = outcomes
+    assert_same(ours, theirs)
+    assert len(our_warnings) == 1 and "no accelerator" in our_warnings[0]
     # The oldest torch gives no warning.
-    assert torch.__version__ < "2.5" or "no accelerator" in outcomes[0][1][0]
+    assert torch.__version__ < "2.5" or our_warnings == their_warnings
 
 
 def test_the_profiler_sees_each_step():

@@ -34,7 +34,7 @@ def test_it_is_a_sequence_of_fresh_copies():
             shared[index]
     with pytest.raises(TypeError):
         shared[0] = 1
-    assert list(SharedList([])) == [] and SharedList("abc").index("c") == 2
+    assert list(SharedList([])) == [] and SharedList(["a", "b", "c"]).index("c") == 2
 
 
 def test_a_row_does_not_bring_its_table_along():
@@ -90,7 +90,7 @@ def test_a_name_is_built_once_and_refused_to_other_items(name):
 def test_a_builder_that_fails_leaves_the_name_to_the_next(name):
     with pytest.raises(ZeroDivisionError) as kept:
         SharedList((1 // number for number in (1, 0)), name=name)
-    assert list(SharedList("ab", name=name)) == ["a", "b"] and kept.traceback
+    assert list(SharedList(["a", "b"], name=name)) == ["a", "b"] and kept.traceback
 
 
 @on_linux
