@@ -131,10 +131,12 @@ pub(super) fn lock_entry(entry: &Handle) -> bool {
 #[cfg(test)]
 impl NameLock {
     /// Leaves what a kill of the creator would.
-    pub(super) fn abandon(self) {
+    pub(super) fn abandon(mut self) {
         use std::os::fd::{AsFd, AsRawFd};
         // SAFETY: the descriptor is open.
         unsafe { libc::flock(self.locked.as_fd().as_raw_fd(), libc::LOCK_UN) };
+        // The leak sanitizer would report the names.
+        (self.entry, self.object) = (String::new(), None);
         std::mem::forget(self);
     }
 }
