@@ -133,7 +133,8 @@ def compare(rounds: int, seconds: float) -> None:
         sizes = ["" if it is None else f"{it / 1e6:.0f}" for it in growths]
         print(f"| {' | '.join([cause, named, *times, *sizes])} |", flush=True)
 
-    contenders = {str(it): partial(_tiny_rate, it, seconds) for it in (True, False)}
+    # The turns are long enough for the workers to read their memory.
+    contenders = {str(it): partial(_tiny_rate, it, 4 * seconds) for it in (True, False)}
     rates = turns.interleave(contenders, 5 * rounds)
     measured, plain = (statistics.median(rates[name]["rate"]) for name in contenders)
     print(

@@ -14,11 +14,18 @@ if sys.platform == "linux":
         """This thread's CPU seconds, and a count that grows whenever it sleeps."""
         return time.thread_time(), resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
 
+    def faulted_bytes() -> int:
+        """A page for each fault. A forked process has copied no more than this from its parent."""
+        return resource.getrusage(resource.RUSAGE_SELF).ru_minflt * resource.getpagesize()
+
 else:
 
     def thread_usage() -> tuple[float, int]:
         """Sleeps are not counted here, so any time without the CPU is taken for one."""
         return time.thread_time(), time.perf_counter_ns()
+
+    def faulted_bytes() -> int:
+        return 0
 
 
 def private_bytes() -> int | None:

@@ -12,10 +12,12 @@ from torch.utils.data import Subset
 from . import machine
 
 # Timing a batch costs about this many seconds, and this much more for each sample.
-_BATCH_COST, _SAMPLE_COST = 12e-6, 0.2e-6
+_BATCH_COST, _SAMPLE_COST = 50e-6, 0.5e-6
 # Batches go untimed as needed to keep that cost at this share of the work, after a head start.
-_COST_SHARE, _HEAD_START = 0.004, 100 * _BATCH_COST
+_COST_SHARE, _HEAD_START = 0.01, 100 * _BATCH_COST
 _FIRST_MEMORY_SECONDS = 0.25
+# Reading the memory takes milliseconds. A worker this young that has touched less is spared it.
+_YOUNG_SECONDS, _LITTLE_MEMORY = 2.0, 32 << 20
 SLOWEST_KEPT = 5
 
 
@@ -137,7 +139,8 @@ class Recorder:
         if self._fetched - self._began > self._least_slow:
             self._note_slowest()
 
-        earned = max(took, 1e-6) * _COST_SHARE
+        # Timing slows a batch, so the untimed ones are quicker than this one.
+        earned = max(took - _BATCH_COST, 3e-6) * _COST_SHARE
         self._credit += earned - _BATCH_COST - _SAMPLE_COST * len(self._stamps)
         untimed = max(int(-self._credit / earned), 0)
         self._credit += untimed * earned
@@ -161,6 +164,8 @@ class Recorder:
                 self._least_slow = min(self._slowest.values())
 
     def _memory_growth(self, now: float) -> float:
+        if now - self._born < _YOUNG_SECONDS and machine.faulted_bytes() < _LITTLE_MEMORY:
+            return self._totals.memory_growth
         private = None if self._memory_at_start is None else machine.private_bytes()
         if private is None or self._memory_at_start is None:
             self._memory_due = float("inf")
