@@ -11,6 +11,8 @@ const LONG_SPIN: Duration = Duration::from_micros(25);
 const SHORT_SPIN: Duration = Duration::from_micros(1);
 /// A wait up to this long may have been for a peer that had no core.
 const BRIEF: Duration = Duration::from_micros(250);
+/// The least time for which the scheduler lets a busy thread keep a core.
+const TIME_SLICE: Duration = Duration::from_micros(700);
 /// Giving way takes longer than this only if another thread ran.
 const SWITCH: Duration = Duration::from_micros(2);
 /// Giving way is dropped after this many waits in which no other thread wanted the core.
@@ -61,7 +63,7 @@ impl Spin {
 
     /// Notes that the core came back at `now`, after `away`.
     pub(super) fn came_back(&mut self, now: Instant, away: Duration) {
-        if away > BRIEF {
+        if away > TIME_SLICE {
             self.gives_way_from = now + BACK_OFF_FACTOR * away.min(Duration::from_millis(50));
         }
     }
