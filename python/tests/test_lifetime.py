@@ -166,6 +166,8 @@ def test_later_batches_do_not_starve_a_slow_one_of_memory(in_order, tmp_path):
 @on_linux
 @pytest.mark.parametrize("persistent", [False, True])
 def test_letting_go_stops_the_workers_and_closes_every_descriptor(persistent):
+    # While a batch is held, the process watches each child that it forks.
+    _held = next(iter(DataLoader(blocks(99, 4096), num_workers=1)))
     gc.collect()
     before = os.listdir("/proc/self/fd")
     loader = DataLoader(blocks(99, 4096), num_workers=2, persistent_workers=persistent)

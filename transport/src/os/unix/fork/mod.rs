@@ -77,10 +77,9 @@ pub(super) unsafe fn add_private_mapping(
 pub(super) fn remove_private_mapping(start: *mut u8) {
     let mut registry = registry();
     registry.private_views.remove(&start.addr());
-    if registry.private_views.is_empty() {
-        // No block is left that a child could keep from being reused.
-        registry.children.clear();
-    }
+    // A watch holds a descriptor, and is needed only while its child can keep a block from reuse.
+    let has_blocks = !registry.private_views.is_empty();
+    (registry.children).retain(|child| has_blocks && child.watch.is_alive());
 }
 
 extern "C" fn before_fork() {
