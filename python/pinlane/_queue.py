@@ -11,6 +11,7 @@ from typing import Any
 
 from . import _native
 from ._descriptors import Depot
+from ._interrupts import is_interrupt
 from ._queue_packing import ItemPacker, ItemUnpacker
 
 _UNPACKER = ItemUnpacker()
@@ -69,7 +70,7 @@ class Queue:
             putter.put(obj, _seconds(block, timeout), packer)
         except Exception as error:
             packer.take_back()
-            if isinstance(error, TimeoutError):
+            if isinstance(error, TimeoutError) and not is_interrupt(error):
                 raise Full from None
             _explain_end(error)
             raise
@@ -83,9 +84,9 @@ class Queue:
         try:
             getter = getters.get(_pid) or getters.setdefault(_pid, _native.Getter(self._name))
             return getter.get(_seconds(block, timeout), _UNPACKER)
-        except TimeoutError:
-            raise Empty from None
         except Exception as error:
+            if isinstance(error, TimeoutError) and not is_interrupt(error):
+                raise Empty from None
             # A getter that could not map an item, for lack of descriptors or memory, stays failed.
             getters.pop(_pid, None)
             _explain_end(error)

@@ -35,8 +35,12 @@ def next_or_interrupt(batches, line, error=KeyboardInterrupt, code=LOADERS_CODE)
     sys.settrace(handler)
     try:
         return next(batches, END)
+    except error:
+        left = 0
+        raise
     finally:
         sys.settrace(outer)
+        assert left >= 0, f"the interrupt at line {line} was swallowed"
 
 
 def is_finalising(frame):

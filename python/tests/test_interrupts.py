@@ -1,15 +1,19 @@
 """Neither an interrupt nor a second thread loses a batch, and no epoch ends early in silence."""
 
 import contextlib
+import functools
+import gc
 import itertools
+import random
 import signal
 import threading
 
+import numpy as np
 import pytest
 import torch
 from interrupting import END, Preempted, next_or_interrupt
 from sources import Counter, Made, augmented
-from support import assert_same, on_linux
+from support import assert_same, in_fork, in_new_process, on_linux
 
 from pinlane.torch import DataLoader
 
@@ -87,27 +91,108 @@ def test_an_interrupt_at_any_line_loses_nothing_with_workers(collate_fn, error):
     assert interrupts > 50
 
 
-@on_linux
-def test_real_signals_lose_nothing():
-    def handler(number, frame):
-        # Between `next()` and the assignment, the batch would be this test's to lose.
-        if frame.f_code.co_filename != __file__:
-            raise Preempted
-
-    batches, got, interrupts = iter(DataLoader(range(1000), 1, num_workers=2)), [], 0
-    before = signal.signal(signal.SIGPROF, handler)
-    signal.setitimer(signal.ITIMER_PROF, 1e-4, 1e-4)
+@contextlib.contextmanager
+def handling(number, handler):
+    before = signal.signal(number, handler)
     try:
-        while len(got) < 1000:
-            try:
-                got.append(next(batches))
-            except Preempted:
-                interrupts += 1
+        yield
     finally:
-        signal.setitimer(signal.ITIMER_PROF, 0)
-        signal.signal(signal.SIGPROF, before)
-    assert torch.cat(got + list(batches)).tolist() == list(range(1000))
-    assert interrupts
+        signal.signal(number, before)
+
+
+def read_under_signals(options):
+    """Reads epochs until 500 interrupts have struck, however fast or slow the machine is."""
+    armed, caught = [], 0
+
+    def handler(number, frame):
+        if armed:
+            raise armed.pop()
+
+    # The collector would run other objects' callbacks, in which Python drops an exception.
+    gc.disable()
+    signal.signal(signal.SIGALRM, handler)
+    while caught < 500:
+        batches, got, is_read = iter(DataLoader(range(1000), 1, **options)), [], False
+        while not is_read:
+            try:
+                armed.append(Preempted)
+                signal.setitimer(signal.ITIMER_REAL, 10 ** random.uniform(-5, -2))
+                # One native call takes and stores, so the test cannot lose a batch itself.
+                got.extend(itertools.islice(batches, 1000 - len(got)))
+                is_read = armed.pop()
+            except Preempted:
+                caught += 1
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        assert torch.cat(got + list(batches)).tolist() == list(range(1000))
+
+
+@on_linux
+@pytest.mark.parametrize("options", [{}, {"seeding": "batch"}, {"num_workers": 2}], ids=str)
+def test_real_signals_lose_nothing(options):
+    in_new_process(read_under_signals, options)
+
+
+def preempt(number, frame):
+    raise Preempted
+
+
+def preempt_tidily(number, frame, error=Preempted):
+    del number, frame
+    raise error
+
+
+class TidyHandler:
+    def __call__(self, *arguments):
+        del arguments
+        raise Preempted
+
+
+class Signals:
+    """Raises a signal from native code, so that the handler's caller is whoever called `len`."""
+
+    __len__ = staticmethod(functools.partial(signal.raise_signal, signal.SIGTERM))
+
+
+@pytest.mark.parametrize("place", [len, np.random.shuffle], ids=["python", "cython"])
+@pytest.mark.parametrize(
+    "handler", [preempt, preempt_tidily, functools.partial(preempt_tidily), TidyHandler()]
+)
+def test_any_handler_is_recognised_wherever_it_runs(handler, place):
+    hits = [Signals()]
+
+    def visit(index):
+        return place(hits.pop()) if index == 1 and hits else index
+
+    batches, got = iter(DataLoader(Made(3, visit), None)), []
+    with handling(signal.SIGTERM, handler), pytest.raises(Preempted):
+        got.extend(batches)
+    assert got + list(batches) == [0, 1, 2]
+
+
+def fail_tidily(index):
+    del index
+    raise ZeroDivisionError
+
+
+@on_linux
+@pytest.mark.parametrize("error", [KeyboardInterrupt, Preempted])
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_batchs_error_and_an_interrupt_do_not_hide_each_other(workers, error):
+    def count_errors():
+        batches = iter(DataLoader(Made(1000, fail_tidily), None, num_workers=workers))
+        errors = 0
+        for line in range(500):
+            try:
+                next_or_interrupt(batches, line, error)
+            except ZeroDivisionError:
+                errors += 1
+            except error:
+                pass
+        return errors, batches._num_yielded
+
+    # A trace function that raises inside `except` leaves its thread in that exception for good.
+    errors, delivered = in_fork(count_errors)
+    assert 0 < errors == delivered < 500
 
 
 @pytest.mark.parametrize("workers", [0, 1])

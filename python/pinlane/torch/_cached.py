@@ -15,6 +15,7 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 from .. import _native
 from .._channel import checked_count
 from .._digest import digest
+from .._interrupts import ignoring
 from .._packing import Packer, Unpacker
 from .._shared_list import store_name
 from .._values import Adapted
@@ -184,11 +185,10 @@ class Cached(Dataset[Any]):
         self._is_confirmed = True
 
     def _probe(self, index: int) -> int | None:
-        try:
+        # A sample that cannot be made spoils only the batches that it is in.
+        with ignoring(Exception):
             return digest_of_sample(index, self._dataset[index])
-        except Exception:
-            # A sample that cannot be made spoils only the batches that it is in.
-            return None
+        return None
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: it for key, it in vars(self).items() if key not in ("_store", "_maker")}

@@ -6,8 +6,8 @@ from itertools import islice
 from types import GeneratorType
 from typing import Any
 
+from .._interrupts import came_from_callee, is_interrupt
 from . import _random
-from ._interrupts import came_from_callee, is_interrupt
 from ._sampling import Sampling
 
 ENDED: Any = object()

@@ -10,9 +10,10 @@ import multiprocessing
 import pickle
 import re
 import traceback
-from contextlib import suppress
 from types import GetSetDescriptorType, MemberDescriptorType
 from typing import Any, NoReturn
+
+from .._interrupts import ignoring
 
 _FORK_ADVICE = (
     "\nA forked worker cannot use an accelerator that its parent has initialised. Keep the "
@@ -71,7 +72,7 @@ def _with_traceback(parts: tuple[Any, ...], text: str) -> BaseException:
         message = (_KeyMessage if isinstance(error, KeyError) else _Message)(error.args[0])
         message.full = text
         _set(error, "args", (message,))
-    with suppress(Exception):
+    with ignoring(Exception):
         if text in str(error):
             return error
     # The class prints its attributes, not its message.
@@ -99,13 +100,13 @@ class _PartPickler(pickle.Pickler):
 
 def _take_apart(error: BaseException, outer: tuple[BaseException, ...]) -> tuple[Any, ...]:
     def dump(part: Any) -> bytes:
-        with suppress(Exception):
+        with ignoring(Exception):
             _PartPickler(file := io.BytesIO(), (*outer, error)).dump(part)
             return file.getvalue()
         return b""
 
     def describe(arg: Any) -> str:
-        with suppress(Exception):
+        with ignoring(Exception):
             return arg if type(arg) is str else repr(arg)
         return object.__repr__(arg)
 
@@ -116,14 +117,14 @@ def _take_apart(error: BaseException, outer: tuple[BaseException, ...]) -> tuple
         for name, member in vars(cls).items():
             is_field = isinstance(member, (MemberDescriptorType, GetSetDescriptorType))
             if is_field and not name.startswith("__") and name not in _LEFT_BEHIND:
-                with suppress(Exception):
+                with ignoring(Exception):
                     # A built-in field that is unset reads as None, and prints otherwise once set.
                     if (value := getattr(error, name)) is not None or cls.__module__ != "builtins":
                         attributes[name] = value
     # A class that defines how it is pickled, as those of extension modules do, knows best.
     own = b""
     if any("__reduce__" in vars(cls) and cls.__module__ != "builtins" for cls in classes):
-        with suppress(Exception):
+        with ignoring(Exception):
             own = pickle.dumps(error)
     args = [(dump(arg), describe(arg)) for arg in error.args]
     return own, list(map(dump, classes)), args, {k: dump(v) for k, v in attributes.items()}
@@ -133,7 +134,7 @@ def _put_together(
     own: bytes, classes: list[bytes], args: list[tuple[bytes, str]], attributes: dict[str, bytes]
 ) -> BaseException:
     def load(pickled: bytes, otherwise: Any = None) -> Any:
-        with suppress(Exception):
+        with ignoring(Exception):
             return pickle.loads(pickled)
         return otherwise
 
@@ -143,7 +144,7 @@ def _put_together(
         error = _new(list(filter(None, map(load, classes))), arguments)
     _set(error, "args", arguments)
     for name, pickled in attributes.items():
-        with suppress(Exception):
+        with ignoring(Exception):
             _set(error, name, pickle.loads(pickled))
     return error
 
@@ -152,7 +153,7 @@ def _new(classes: list[type[BaseException]], arguments: tuple[Any, ...]) -> Base
     """An instance of the first class that can have one, made with no call of user code."""
     for cls in classes:
         base = next(base for base in cls.__mro__ if base.__module__ == "builtins")
-        with suppress(Exception):
+        with ignoring(Exception):
             error: BaseException = base.__new__(cls, *arguments)
             return error
     return RuntimeError()

@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.data import IterDataPipe, Subset, _DatasetKind, default_collate, graph_settings
 
+from .._interrupts import came_from_callee, ignoring, is_interrupt
 from .._native import batch_seed
 from . import _random
 from ._cached import Cached, borrow_samples
-from ._interrupts import came_from_callee, is_interrupt
 from ._messages import Setup, describe_batch
 from ._rows import may_have_tables
 from ._user_state import checksum_of_sample, has_state, load_state, undo_restart
@@ -184,12 +184,9 @@ class StreamFetcher:
                 _random.restore(_random.GLOBALS, json.loads(saved["generators"]))
             self._open()
             for number in range(-self._reader.batches, 0):
-                try:
+                # A batch's error was raised to the consumer the first time.
+                with ignoring(Exception):
                     self.samples(number, None)
-                except Exception as error:
-                    # Any other was raised to the consumer the first time.
-                    if is_interrupt(error):
-                        raise
         self.release()
         if saved and is_ours and saved["checksum"] != self._checksum:
             raise ValueError(

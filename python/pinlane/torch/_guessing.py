@@ -9,10 +9,10 @@ from typing import Any
 import torch
 from torch.utils import data
 
+from .._interrupts import ignoring
 from .._native import Engine
 from . import _random
 from ._epochs import History, is_stream
-from ._interrupts import is_interrupt
 from ._messages import OrderWriter, Setup
 from ._sampling import Sampling
 from ._shared_parts import Part, is_shared_tensor, is_written_unseen, parts_of, trace_of_writes
@@ -79,12 +79,9 @@ class Guesser:
             if number < self._window:
                 self._first_orders[number] = order
         elif self._is_due:
-            try:
+            # The real epoch meets the same error, if it ever comes.
+            with ignoring(Exception):
                 self._guess_next_epoch()
-            except Exception as error:
-                # The real epoch meets the same error, if it ever comes.
-                if is_interrupt(error):
-                    raise
             self._is_due = False
 
     def _guess_next_epoch(self) -> None:

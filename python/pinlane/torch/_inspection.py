@@ -6,7 +6,6 @@ import math
 import sys
 from collections import deque
 from collections.abc import Iterator
-from contextlib import suppress
 from itertools import islice
 from types import FunctionType, MethodType
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import torch
 
 from .._digest import digest
+from .._interrupts import ignoring
 from . import _random
 from ._random import numpy  # type: ignore[attr-defined]
 
@@ -32,7 +32,7 @@ def _parts(path: str, obj: Any) -> list[tuple[str, Any]]:
     if kind is FunctionType:
         parts = [(f"a default of {path}", obj.__defaults__)]
         for name, cell in zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True):
-            with suppress(ValueError):  # The variable has no value yet.
+            with ignoring(ValueError):  # The variable has no value yet.
                 parts.append((name, cell.cell_contents))
         return parts
     if kind is MethodType:
@@ -64,7 +64,7 @@ def datasets_in(dataset: Any) -> dict[str, Any]:
 
 def _is_generator(obj: Any) -> bool:
     """`isinstance` asks an object for its class, and a lazy module or a proxy may then fail."""
-    with suppress(Exception):
+    with ignoring(Exception):
         return _random.is_generator(obj)
     return False
 
@@ -99,7 +99,7 @@ def describe(dataset: Any) -> str:
     """
     lengths = set()
     for it in datasets_in(dataset).values():
-        with suppress(TypeError):
+        with ignoring(TypeError):
             lengths.add(len(it))
     tables = {path: _table(it, lengths) for path, it in _reachable(dataset)}
     tables = {path: it for path, it in tables.items() if it is not None}

@@ -5,12 +5,12 @@ from typing import Any
 
 from torch.utils.data import IterDataPipe, MapDataPipe, default_collate, graph_settings
 
+from .._interrupts import ignoring, is_interrupt
 from .._native import Progress, Taken, collate, gather_rows
 from . import _random
 from ._collate import may_replace_torch
 from ._draws import ENDED
 from ._fetcher import STREAM_ENDED, MapFetcher, Reader, Recipe, StreamFetcher, open_fetcher
-from ._interrupts import is_interrupt
 from ._iterator import EpochIterator, Prepared
 from ._messages import Setup
 from ._rows import tables_of
@@ -66,13 +66,10 @@ class _Reading:
             self._open(state)
 
     def _current_state(self) -> bytes | None:
-        try:
+        # A dataset may have no state before its first batch, and nobody has asked for one.
+        with ignoring(Exception):
             return self.fetcher.state()
-        except Exception as error:
-            # A dataset may have no state before its first batch, and nobody has asked for one.
-            if is_interrupt(error):
-                raise
-            return None
+        return None
 
     def state(self, without_latest: bool) -> bytes | None:
         progress, (turn, before) = self._progress, self._before

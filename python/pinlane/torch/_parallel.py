@@ -12,11 +12,11 @@ import torch
 from torch._C._autograd import _profiler_enabled
 from torch.utils.data import IterDataPipe, MapDataPipe, _utils, dataloader
 
+from .._interrupts import is_interrupt
 from .._native import Position, Replies, Taken
 from ._draws import ENDED
 from ._errors import raise_reported
 from ._guessing import Guesser, obstacle_to_guessing
-from ._interrupts import is_interrupt
 from ._iterator import EpochIterator, Prepared
 from ._messages import OrderWriter, Plan
 from ._session import Session

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from .._digest import digest
+from .._interrupts import is_interrupt
 from . import _random
 from ._inspection import datasets_in, module_generators, own_generators
 
@@ -126,7 +127,9 @@ def recheck(dataset: Any, index: int, kept: Any, as_kept: Callable[[Any], Any]) 
     with _random.preserved(_random.GLOBALS if _is_main_thread() else {}):
         try:
             sample = dataset[index]
-        except Exception:
+        except Exception as error:
+            if is_interrupt(error):
+                raise
             # Its file may be gone, which is no reason to give up the kept sample.
             return
     if digest_of_sample(index, as_kept(sample)) != digest_of_sample(index, kept):

@@ -11,10 +11,10 @@ from typing import Any
 from .. import _native
 from .._broadcast import Publisher, Replier
 from .._channel import Receiver, checked_count
+from .._interrupts import ignoring, is_interrupt
 from .._packing import Packer
 from .._values import Tagged
 from ._errors import report_error
-from ._interrupts import is_interrupt
 from ._loader import DataLoader
 
 # From a consumer: (HELLO,), to which the reply is the length; (READY, ticket, epoch); (LEAVE,).
@@ -77,7 +77,7 @@ class _Consumers:
         return [ticket for ticket, _ in requests], epoch
 
     def are_reading(self) -> bool:
-        with suppress(TimeoutError):
+        with ignoring(TimeoutError):
             while True:
                 self._handle(timeout=0)
         return bool(self._reading)

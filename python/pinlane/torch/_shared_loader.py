@@ -21,6 +21,7 @@ import torch
 
 from .. import _native
 from .._channel import End, Sender
+from .._interrupts import ignoring, is_interrupt
 from .._values import Tagged
 from ._errors import raise_reported
 from ._placement import Placement
@@ -118,9 +119,9 @@ class SharedLoader(End):
     def _subscribe(self) -> _native.Subscriber:
         while True:
             # This raises if the server has gone.
-            with suppress(TimeoutError):
+            with ignoring(TimeoutError):
                 self._replies.recv(timeout=0)
-            with suppress(TimeoutError):
+            with ignoring(TimeoutError):
                 return _native.Subscriber(self.name, _SUBSCRIBE_SECONDS, False, False, False, {})
 
 
@@ -185,9 +186,13 @@ class _Epoch:
             self._has_ended = True
             self.leave("it is over")
             raise StopIteration
-        del self._arrivals[0], self._taken[self._turn]
-        self._turn += 1
-        raise_reported(marker.value)
+        try:
+            raise_reported(marker.value)
+        except Exception as error:
+            if not is_interrupt(error):
+                del self._arrivals[0], self._taken[self._turn]
+                self._turn += 1
+            raise
 
     def _take(self) -> Any:
         subscriber = self._subscriber = self._subscriber or self._loader._subscribe()
@@ -198,7 +203,7 @@ class _Epoch:
         if not self._arrivals:
             subscriber.recv_into(self._arrivals, None, *copies)
         # The server's end is met again once the batches before it have been returned.
-        with suppress(TimeoutError, *_SERVER_GONE):
+        with ignoring(TimeoutError, *_SERVER_GONE):
             while self._is_placed and len(self._arrivals) <= _AHEAD and not self._has_end():
                 subscriber.recv_into(self._arrivals, 0, *copies)
         for turn, arrival in enumerate(self._arrivals, self._turn):

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
+from .._interrupts import ignoring
 from .._native import Arena
-from ._interrupts import is_interrupt
 
 _SHARED = (
     *(sharedctypes.SynchronizedBase, heap.BufferWrapper, managers.BaseProxy),
@@ -41,12 +41,9 @@ def parts_of(roots: Iterable[Part]) -> Iterator[Part]:
         ):
             seen[id(obj)] = obj
             yield path, obj
-            try:
+            # An object may be half made, or forbid being looked into.
+            with ignoring(Exception):
                 queue.extend(_members(path, obj))
-            except Exception as error:
-                # An object may be half made, or forbid being looked into.
-                if is_interrupt(error):
-                    raise
 
 
 def _members(path: str, obj: Any) -> Iterator[Part]:

@@ -8,7 +8,6 @@ started, and the workers import side by side.
 import dataclasses
 import io
 import pickle
-from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
@@ -16,6 +15,7 @@ from typing import Any
 import torch
 from torch.multiprocessing.reductions import reduce_storage
 
+from .._interrupts import ignoring
 from .._shared_storage import is_shared_on_purpose, mark_as_private
 from .._tensor_packing import to_device
 from ._fetcher import Recipe
@@ -56,7 +56,7 @@ class RecipeSender:
         if self._pipe:
             reader, writer = self._pipe
             reader.close()
-            with writer, suppress(OSError):
+            with writer, ignoring(OSError):
                 writer.send_bytes(self._bytes)
 
     def open(self) -> Recipe:

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from ._interrupts import is_interrupt
+from .._interrupts import ignoring
 
 # How many items of a container or an array go into a checksum, and how deep it looks.
 _SAMPLED, _DEPTH = 32, 4
@@ -67,12 +67,9 @@ def pickled_state(obj: Any, earlier: Pickled | None = None) -> Pickled | None:
 
 def state_before_use(obj: Any, earlier: Pickled | None = None) -> Pickled | None:
     """`None` also for an object that has no state until it has been iterated over."""
-    try:
+    with ignoring(Exception):
         return pickled_state(obj, earlier)
-    except Exception as error:
-        if is_interrupt(error):
-            raise
-        return None
+    return None
 
 
 def is_same(one: Any, other: Any) -> bool:

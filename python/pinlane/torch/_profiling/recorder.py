@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
+from ..._interrupts import ignoring
 from . import machine
 
 # Timing a batch costs about this many seconds, and this much more for each sample.
@@ -62,11 +63,10 @@ def _is_read_by_sample(dataset: Any) -> bool:
 
 
 def _label(index: Any) -> str:
-    try:
+    # An index may be any object, and measuring must not fail a batch.
+    with ignoring(Exception):
         return str(index.tolist() if hasattr(index, "tolist") else index)
-    except Exception:
-        # An index may be any object, and measuring must not fail a batch.
-        return type(index).__name__
+    return type(index).__name__
 
 
 class Recorder:
