@@ -3,13 +3,15 @@
 import gc
 import multiprocessing
 import multiprocessing.util
+import os
+import signal
 import threading
 import time
 
 import pytest
 import torch
 from sources import Counter, Made
-from support import eventually, is_running, on_linux
+from support import eventually, in_fork, is_running, on_linux
 
 import pinlane
 from pinlane.torch import DataLoader
@@ -27,6 +29,18 @@ def test_slow_exit_handlers_complete(tmp_path):
 
     assert len(list(DataLoader(range(4), num_workers=2, worker_init_fn=register))) == 4
     assert [it.read_text() for it in tmp_path.iterdir()] == ["complete"] * 2
+
+
+@on_linux
+def test_workers_are_seen_to_end_where_sigchld_is_ignored():
+    def read():
+        signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+        assert len(list(DataLoader(range(4), num_workers=2))) == 4
+        with pytest.raises(RuntimeError, match=r"exited unexpectedly, while making"):
+            list(DataLoader(Made(4, os._exit), num_workers=1))
+        return [it.name for it in multiprocessing.active_children()]
+
+    assert in_fork(read) == []
 
 
 class DoesNotUnpickle:

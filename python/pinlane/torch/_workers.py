@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import sys
 import threading
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 
 # How long a worker may take to obey a signal.
 _SIGNAL_SECONDS = 1.0
+# Stands for an exit code that nobody saw. No process can have it.
+_CODE_LOST = 256
 
 
 class Workers:
@@ -81,6 +84,19 @@ class Workers:
         while self._unsent:
             self._unsent.pop(0).send()
 
+    def _is_alive(self, process: Any) -> bool:
+        """`multiprocessing` keeps a child for ever, and signals its pid, once its status is lost.
+
+        That happens if SIGCHLD is ignored, or if an interrupt lands just after `waitpid`.
+        """
+        is_child = not isinstance(process, threading.Thread) and sys.platform != "win32"
+        if is_child and self._context.get_start_method() != "forkserver" and process.is_alive():
+            try:
+                os.kill(process.pid, 0)
+            except ProcessLookupError:
+                process._popen.returncode = _CODE_LOST
+        return bool(process.is_alive())
+
     def _check_threads(self) -> None:
         shared = None
         if self._options.seeding == "batch":
@@ -118,9 +134,9 @@ class Workers:
 
     def how_ended(self, worker: int) -> str | None:
         process = self.processes[worker]
-        if process.is_alive():
+        if self._is_alive(process):
             return None
-        if (code := getattr(process, "exitcode", None)) is None:
+        if (code := getattr(process, "exitcode", _CODE_LOST)) == _CODE_LOST:
             return "exited unexpectedly"
         if code >= 0:
             return f"exited unexpectedly with exit code {code}"
@@ -133,7 +149,7 @@ class Workers:
         """A thread cannot be killed. It ends when the dataset's code returns."""
         process = self.processes[worker]
         for force in ("terminate", "kill"):
-            if process.is_alive() and not isinstance(process, threading.Thread):
+            if self._is_alive(process) and not isinstance(process, threading.Thread):
                 getattr(process, force)()
                 process.join(_SIGNAL_SECONDS)
 
