@@ -1,7 +1,9 @@
 """Raising an exception at a chosen line of the loader's code, as a signal handler might."""
 
+import gc
 import os
 import sys
+import weakref
 from pathlib import Path
 
 from torch.utils.data import sampler
@@ -11,6 +13,7 @@ import pinlane
 
 # torch's own samplers and fetchers are part of the loader, as far as its user is concerned.
 LOADERS_CODE = (str(Path(pinlane.__file__).parent), sampler.__file__, fetch.__file__)
+FINALIZE = weakref.finalize.__call__.__code__
 END = "end of an epoch"
 
 
@@ -32,6 +35,8 @@ def next_or_interrupt(batches, line, error=KeyboardInterrupt, code=LOADERS_CODE)
                 raise error
         return handler
 
+    # The collector would close other loaders' generators, at a line that differs from run to run.
+    gc.disable()
     sys.settrace(handler)
     try:
         return next(batches, END)
@@ -40,9 +45,13 @@ def next_or_interrupt(batches, line, error=KeyboardInterrupt, code=LOADERS_CODE)
         raise
     finally:
         sys.settrace(outer)
+        gc.enable()
         assert left >= 0, f"the interrupt at line {line} was swallowed"
 
 
 def is_finalising(frame):
-    """Python drops an exception that is raised inside `__del__`."""
-    return frame is not None and (frame.f_code.co_name == "__del__" or is_finalising(frame.f_back))
+    """Python drops an exception that is raised inside `__del__` or a `weakref.finalize`."""
+    if frame is None:
+        return False
+    code = frame.f_code
+    return code.co_name == "__del__" or code is FINALIZE or is_finalising(frame.f_back)

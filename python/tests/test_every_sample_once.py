@@ -1,5 +1,7 @@
 """A seeded property: whatever befalls a loader, it gives the undisturbed batches or refuses."""
 
+from itertools import takewhile
+
 import pytest
 from interrupting import END, LOADERS_CODE, Preempted, next_or_interrupt
 from sources import Killer, Made, augmented, unchanged
@@ -78,6 +80,9 @@ class Run:
         # Only these draws must be the same after a death or a resume.
         self.make = augmented if is_seeded else unchanged
         self.interrupts_the_user = rng.random() < 0.3
+        # A `Tally` sample depends on its worker, which only a loader in order fixes.
+        if workers and self.kind is not Tally and rng.random() < 0.3:
+            self.options["in_order"] = self.may_guess = False
 
     def loader(self, seed, visit, **options):
         seed_everything(seed)
@@ -110,6 +115,19 @@ def disturbed(run, rng, visit, got):
             assert_same(loader.state_dict(), state)
 
 
+def assert_same_in_any_order(got, want, path):
+    """Each epoch has the wanted batches. One that a refusal has cut short has some of them."""
+    rest = iter(want)
+    left = list(takewhile(lambda it: it is not END, rest))
+    for step in got:
+        if step is END:
+            assert not left, path
+            left = list(takewhile(lambda it: it is not END, rest))
+        else:
+            assert repr(step) in map(repr, left), path
+            assert_same(step, left.pop(list(map(repr, left)).index(repr(step))), path)
+
+
 @on_linux
 @generated(60)
 def test_a_disturbed_run_gives_the_same_batches_or_a_refusal(rng, tmp_path):
@@ -128,5 +146,10 @@ def test_a_disturbed_run_gives_the_same_batches_or_a_refusal(rng, tmp_path):
         assert is_lost_stream or (run.sampler and run.interrupts_the_user), refusal
         with pytest.raises(RuntimeError, match=cause):
             raise
-        want = want[: len(got)]
-    assert_same(got, want, f"{run.kind.__name__}, {run.sampler}, {run.options}")
+    else:
+        assert len(got) == len(want)
+    path = f"{run.kind.__name__}, {run.sampler}, {run.options}"
+    if run.options.get("in_order", True):
+        assert_same(got, want[: len(got)], path)
+    else:
+        assert_same_in_any_order(got, want, path)
