@@ -4,14 +4,18 @@ The first can land between any two instructions and says nothing about the batch
 tried again. The second takes the batch's place.
 """
 
+import dis
 import functools
 import inspect
+import os
 import signal
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
 from types import CodeType, FrameType
 from typing import Any
+
+_PACKAGE = os.path.dirname(__file__) + os.sep
+# The code of every handler seen so far. A handler may take itself out before it raises.
+_handlers: set[CodeType] = set()
 
 
 def _code_of(handler: Any) -> CodeType | None:
@@ -21,19 +25,39 @@ def _code_of(handler: Any) -> CodeType | None:
     return getattr(function, "__code__", None)
 
 
-def _is_handler(frame: FrameType) -> bool:
-    """A signal handler is the one kind of function that is given its caller's frame.
+def note_handlers() -> None:
+    installed = filter(callable, map(signal.getsignal, range(1, signal.NSIG)))
+    _handlers.update(filter(None, map(_code_of, installed)))
 
-    The caller is `f_back`, and not the traceback's previous entry, which may be one of Cython's.
-    """
+
+def _is_given_its_caller(frame: FrameType) -> bool:
+    """The caller is `f_back`, and not the traceback's previous entry, which may be Cython's."""
     names, rest, _, values = inspect.getargvalues(frame)
-    if any(name not in values for name in (*names, rest) if name):
-        # It has deleted arguments that it does not use, as some style guides ask.
-        installed = map(signal.getsignal, signal.valid_signals())
-        return any(_code_of(it) is frame.f_code for it in installed)
-    extra = values[rest] if rest else None
+    extra = values.get(rest) if rest else None
     arguments = [*map(values.get, names), *(extra if isinstance(extra, tuple) else ())]
     return frame.f_back is not None and any(it is frame.f_back for it in arguments)
+
+
+def _changes_its_arguments(code: CodeType) -> bool:
+    names, rest, _ = inspect.getargs(code)
+    changes = [it for it in dis.get_instructions(code) if it.opname.startswith(("STORE", "DELETE"))]
+    # From Python 3.13 on, one instruction may name two variables.
+    targets = [it.argval if isinstance(it.argval, tuple) else (it.argval,) for it in changes]
+    return any(name in it for it in targets for name in (*names, rest) if name)
+
+
+def _has_handler(frames: list[FrameType]) -> bool:
+    """A signal handler is the one kind of function that is given its caller's frame.
+
+    One that deletes or rebinds that argument is known by its code. Other code proves nothing: it
+    may be a decorator's, which the dataset's functions share.
+    """
+    # Looking costs more than a poll that times out, whose frames are all pinlane's own.
+    frames = [it for it in frames if not it.f_code.co_filename.startswith(_PACKAGE)]
+    if frames:
+        note_handlers()
+    known = _handlers.intersection(it.f_code for it in frames)
+    return any(map(_is_given_its_caller, frames)) or any(map(_changes_its_arguments, known))
 
 
 def _callees(error: BaseException) -> list[FrameType]:
@@ -44,20 +68,26 @@ def _callees(error: BaseException) -> list[FrameType]:
 
 
 def is_interrupt(error: BaseException) -> bool:
-    return not isinstance(error, Exception) or any(map(_is_handler, _callees(error)))
+    return not isinstance(error, Exception) or _has_handler(_callees(error))
 
 
 def came_from_callee(error: BaseException) -> bool:
     """False for an interrupt that landed in the very function that has caught it."""
     callees = _callees(error)
-    return not _is_handler(callees[0]) if callees else not isinstance(error, KeyboardInterrupt)
+    return not _has_handler(callees[:1]) if callees else not isinstance(error, KeyboardInterrupt)
 
 
-@contextmanager
-def ignoring(*kinds: type[Exception]) -> Iterator[None]:
-    """`contextlib.suppress`, except that an interrupt passes."""
-    try:
-        yield
-    except kinds as error:
-        if is_interrupt(error):
-            raise
+class ignoring:
+    """`contextlib.suppress`, except that an interrupt passes.
+
+    A generator would tie the exception to its frames on Python 3.12, and so keep their batches.
+    """
+
+    def __init__(self, *kinds: type[Exception]) -> None:
+        self._kinds = kinds
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> bool:
+        return isinstance(error, self._kinds) and not is_interrupt(error)

@@ -1,11 +1,11 @@
 """Packing a queue's items: exactly, with shared tensors by reference, and for any device."""
 
 import pickle
-from contextlib import suppress
 from typing import Any
 
 from . import _native
 from ._descriptors import Depot
+from ._interrupts import ignoring
 from ._packing import PICKLE, Packer, Unpacker, unpack
 from ._values import Tagged
 
@@ -46,7 +46,7 @@ class ItemPacker(Packer):
         for reference in self.references:
             from ._shared_storage import open_reference
 
-            with suppress(OSError):
+            with ignoring(OSError):
                 open_reference("reduction", reference)
 
 

@@ -7,13 +7,13 @@ can be opened any number of times, also after its worker has died, and leaks not
 import multiprocessing
 import os
 import pickle
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.multiprocessing import reductions
 
 from ._descriptors import Depot
+from ._interrupts import ignoring
 
 Reference = tuple[Any, ...]
 
@@ -34,13 +34,13 @@ def is_shared_on_purpose(storage: torch.UntypedStorage) -> bool:
 
 def _descriptor_of(storage: Any) -> int:
     """Negative for a storage that is shared by name."""
-    with suppress(RuntimeError):
+    with ignoring(RuntimeError):
         return int(storage._get_shared_fd())
     return -1
 
 
 def _identity(descriptor: int) -> tuple[int, int] | None:
-    with suppress(OSError):
+    with ignoring(OSError):
         identity: tuple[int, int] = reductions.fd_id(descriptor)
         return identity
     return None
@@ -110,7 +110,7 @@ def _map(size: int, identity: tuple[int, int], worker: int, descriptor: int) -> 
     map_file = torch.UntypedStorage._new_shared_fd_cpu  # type: ignore[attr-defined]
     if _identity(descriptor) == identity:
         return map_file(descriptor, size)
-    with suppress(OSError), open(f"/proc/{worker}/fd/{descriptor}", "r+b", buffering=0) as file:
+    with ignoring(OSError), open(f"/proc/{worker}/fd/{descriptor}", "r+b", buffering=0) as file:
         if _identity(file.fileno()) == identity:
             return map_file(file.fileno(), size)
     raise RuntimeError(

@@ -7,6 +7,7 @@ import itertools
 import random
 import signal
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from interrupting import END, Preempted, next_or_interrupt
 from sources import Counter, Made, augmented
 from support import assert_same, in_fork, in_new_process, on_linux
 
+from pinlane._interrupts import ignoring
 from pinlane.torch import DataLoader
 
 
@@ -141,6 +143,18 @@ def preempt_tidily(number, frame, error=Preempted):
     raise error
 
 
+def preempt_after_a_walk(number, frame):
+    while frame:
+        frame = frame.f_back
+    raise Preempted
+
+
+def preempt_once(number, frame):
+    del frame
+    signal.signal(number, signal.SIG_DFL)
+    raise Preempted
+
+
 class TidyHandler:
     def __call__(self, *arguments):
         del arguments
@@ -153,20 +167,47 @@ class Signals:
     __len__ = staticmethod(functools.partial(signal.raise_signal, signal.SIGTERM))
 
 
+HANDLERS = [preempt, preempt_tidily, preempt_after_a_walk, preempt_once]
+
+
 @pytest.mark.parametrize("place", [len, np.random.shuffle], ids=["python", "cython"])
-@pytest.mark.parametrize(
-    "handler", [preempt, preempt_tidily, functools.partial(preempt_tidily), TidyHandler()]
-)
+@pytest.mark.parametrize("handler", [*HANDLERS, functools.partial(preempt_tidily), TidyHandler()])
 def test_any_handler_is_recognised_wherever_it_runs(handler, place):
     hits = [Signals()]
 
     def visit(index):
         return place(hits.pop()) if index == 1 and hits else index
 
-    batches, got = iter(DataLoader(Made(3, visit), None)), []
-    with handling(signal.SIGTERM, handler), pytest.raises(Preempted):
-        got.extend(batches)
+    with handling(signal.SIGTERM, handler):
+        batches, got = iter(DataLoader(Made(3, visit), None)), []
+        with pytest.raises(Preempted):
+            got.extend(batches)
     assert got + list(batches) == [0, 1, 2]
+
+
+def test_a_decorator_that_a_handler_shares_does_not_make_an_error_an_interrupt():
+    def logged(function):
+        return lambda *arguments: function(*arguments)
+
+    with handling(signal.SIGTERM, logged(preempt)):
+        batches = iter(DataLoader(Made(2, logged(lambda index: 1 // index)), None))
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+        assert list(batches) == [1]
+
+
+def test_an_ignored_exception_keeps_no_batch():
+    def poll(batch):
+        with ignoring(TimeoutError):
+            raise TimeoutError
+        return weakref.ref(batch)
+
+    gc.disable()
+    try:
+        batch = poll(np.zeros(1))
+        assert batch() is None
+    finally:
+        gc.enable()
 
 
 def fail_tidily(index):

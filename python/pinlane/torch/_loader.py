@@ -9,6 +9,7 @@ import torch
 from torch.utils.data import Dataset, Sampler, dataloader
 
 from .._channel import Backing, checked_count
+from .._interrupts import note_handlers
 from . import _lightning
 from ._guessing import obstacle_to_guessing
 from ._iterator import EpochIterator
@@ -25,6 +26,7 @@ _TORCH_HAS_IN_ORDER = "in_order" in inspect.signature(torch.utils.data.DataLoade
 
 def iterate(loader: Any, session: Session) -> EpochIterator:
     """A new iterator, over any object that torch's own iterators would accept."""
+    note_handlers()
     with session.history.undone_on_error():
         return (ParallelIterator if loader.num_workers else LocalIterator)(loader, session)
 

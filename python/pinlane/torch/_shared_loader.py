@@ -21,7 +21,7 @@ import torch
 
 from .. import _native
 from .._channel import End, Sender
-from .._interrupts import ignoring, is_interrupt
+from .._interrupts import ignoring, is_interrupt, note_handlers
 from .._values import Tagged
 from ._errors import raise_reported
 from ._placement import Placement
@@ -88,6 +88,7 @@ class SharedLoader(End):
         self._epoch = operator.index(epoch)
 
     def __iter__(self) -> Iterator[Any]:
+        note_handlers()
         self._leave_epoch("iter() has since been called again")
         self._placement.settle(self.pin_memory, has_workers=False)
         epoch = _Epoch(self)
@@ -246,9 +247,10 @@ class _Epoch:
             return
         self._why_left = self._why_left or reason
         if self._subscriber:
-            self._subscriber.close()
+            # Closing lets the server run on, so it must know by then that this one has left.
             with suppress(*_SERVER_GONE):
                 self._loader._control.send((LEAVE,))
+            self._subscriber.close()
         self._to_place.put(None)
         self._stage.close()
         self._arrivals.clear()

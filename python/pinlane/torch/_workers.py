@@ -152,6 +152,7 @@ class Workers:
             if self._is_alive(process) and not isinstance(process, threading.Thread):
                 getattr(process, force)()
                 process.join(_SIGNAL_SECONDS)
+        self._is_alive(process)  # This notes the end of a process whose status was lost.
 
     def raise_death(
         self, summary: str, number: int | None, order: bytes | None, verdict: str

@@ -13,6 +13,7 @@ from contextlib import suppress
 from multiprocessing import Pipe, heap
 from typing import Any
 
+from ..._interrupts import ignoring
 from . import machine
 from .recorder import SLOT_BYTES, Recorder
 
@@ -30,7 +31,7 @@ class Board:
         self.is_forked, self._opened = is_forked, time.monotonic()
         self._memory: heap.Arena | bytearray = bytearray(workers * SLOT_BYTES)
         # With nowhere to put a shared file, the workers' figures stay with them.
-        with suppress(OSError):
+        with ignoring(OSError):
             # A `RawArray` would share its file with the dataset's own `Value`s. The dataset is
             # pickled apart, and a spawned process cannot be given one descriptor twice.
             shared = heap.Arena(len(self._memory))

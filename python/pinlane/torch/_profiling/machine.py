@@ -4,8 +4,9 @@ import os
 import re
 import sys
 import time
-from contextlib import suppress
 from pathlib import Path
+
+from ..._interrupts import ignoring
 
 if sys.platform == "linux":
     import resource
@@ -30,9 +31,10 @@ else:
 
 def private_bytes() -> int | None:
     """The memory that this process has written and shares with no other. Only Linux tells."""
-    try:
+    text = b""
+    with ignoring(OSError):
         text = Path("/proc/self/smaps_rollup").read_bytes() + Path("/proc/self/status").read_bytes()
-    except OSError:
+    if not text:
         return None
     sizes = {name: int(size) << 10 for name, size in re.findall(rb"(\w+):\s+(\d+) kB", text)}
     # Linux calls a page of an arena private until the consumer has touched it. Such a page counts
@@ -44,10 +46,10 @@ def private_bytes() -> int | None:
 def cores() -> float:
     """This process's share of the cores: ranks on one machine divide them."""
     count: float = os.cpu_count() or 1
-    with suppress(OSError, ValueError, ZeroDivisionError):
+    with ignoring(OSError, ValueError, ZeroDivisionError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, int(quota) / int(period))
-    with suppress(ValueError, ZeroDivisionError):
+    with ignoring(ValueError, ZeroDivisionError):
         count /= int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
     if sys.platform == "linux":
         count = min(count, len(os.sched_getaffinity(0)))
