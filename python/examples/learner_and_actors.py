@@ -44,6 +44,7 @@ def main() -> None:
     for actor in actors:
         actor.start()
 
+    torch.manual_seed(ACTORS)
     policy = make_policy()
     optimizer = torch.optim.SGD(policy.parameters(), lr=4)
     with pinlane.Publisher(name) as weights:

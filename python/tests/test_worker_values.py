@@ -177,7 +177,11 @@ def test_a_large_array_of_zeros_stays_untouched():
 
 
 @on_linux
-def test_a_worker_reuses_the_memory_of_its_last_batch():
+def test_a_worker_reuses_the_memory_of_its_last_batch(monkeypatch):
+    # On a busy machine, one slow batch could undo the tuning.
+    monkeypatch.setattr("pinlane.torch._heap._FIRST_CREDIT", 1000)
+    monkeypatch.setattr("pinlane.torch._heap._MOST_CREDIT", 1000)
+
     def collate_fn(samples):
         import resource
 

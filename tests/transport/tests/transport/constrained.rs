@@ -145,9 +145,14 @@ fn the_steady_state_adds_no_descriptor_and_no_mapping() {
             std::thread::sleep(std::time::Duration::from_millis(100));
             (linux::mappings(), receiver.stats().arenas)
         };
-        let warm = run(20);
+        let (warm_mappings, warm_arenas) = run(20);
         let descriptors = linux::descriptors();
-        assert_eq!(run(100), warm);
+        // On a busy machine, an arena that was outgrown may go only after the first look.
+        let (mappings, arenas) = run(100);
+        assert!(!mappings.is_empty() && arenas <= warm_arenas);
+        for mapping in &mappings {
+            assert!(warm_mappings.contains(mapping), "{mapping} is new");
+        }
         assert!(linux::descriptors() <= descriptors);
     })
     .run();

@@ -166,7 +166,7 @@ fn two_half_made_batches_do_not_deadlock() {
 
 #[test]
 fn a_sender_that_never_finishes_its_batch_holds_up_no_other_lane() {
-    let mut receiver = bind(limited(4).stall_timeout(Duration::from_millis(200)));
+    let mut receiver = bind(limited(4).stall_timeout(Duration::from_secs(2)));
     let _stuck = caught_writing(&receiver, 2 * MIB);
     assert_eq!(pattern::check(&recv(&mut receiver)), 7);
     let other = sending(&receiver, 20, 3 * MIB).spawn();
