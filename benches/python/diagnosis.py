@@ -1,12 +1,14 @@
 """`loader.report()`: whether its cure helps for five planted causes, and what measuring costs."""
 
 import io
+import mmap
+import random
 import re
 import statistics
 import time
 from collections.abc import Callable
 from functools import partial
-from itertools import repeat
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,8 +18,10 @@ from PIL import Image
 from workloads import Tiny
 
 import pinlane
+from pinlane._native import Stopwatch
 from pinlane.torch import Cached, DataLoader, Report
-from pinlane.torch._profiling import machine, recorder
+from pinlane.torch._profiling import machine
+from pinlane.torch._worker import _Worker
 
 
 class Waiting(torch.utils.data.Dataset[Any]):
@@ -102,20 +106,29 @@ def _figures(cause: str, advice: str | None) -> Any:
     return {"seconds": seconds, "report": report}
 
 
-def _tiny_rate(is_measured: bool, seconds: float) -> turns.Figures:
-    if not is_measured:
-        # No batch is timed then. The check for whether to time one stays, which is one `next`.
-        recorder.Recorder.open = lambda self, *_: setattr(self, "untimed", repeat(None))
+def _measuring_cost(seconds: float) -> turns.Figures:
+    """One loader's workers switch every few milliseconds, so the machine's drift cancels out."""
+    is_measured, answer = mmap.mmap(-1, 1), _Worker._answer
+    # No batch is ever due on the first. Its two empty calls are all that stays of measuring.
+    stopwatches = SimpleNamespace(start=bool, stop=bool), Stopwatch(0)
+
+    def switch_and_answer(worker: Any, order: Any) -> None:
+        worker._recorder.stopwatch = stopwatches[is_measured[0]]
+        answer(worker, order)
+
+    _Worker._answer = switch_and_answer
     dataset = Tiny("torch")
-    batches = iter(DataLoader(dataset, dataset.batch_size, num_workers=2))
+    loader = DataLoader(dataset, dataset.batch_size, num_workers=2, multiprocessing_context="fork")
+    batches, spent = iter(loader), [0.0, 0.0]
     for _ in range(5000):
         next(batches)
-    count, started = 0, time.perf_counter()
-    while (took := time.perf_counter() - started) < seconds:
-        for _ in range(1000):
-            next(batches)
-        count += 1000
-    return {"rate": count / took}
+    while sum(spent) < seconds:
+        for turn in random.sample((0, 1), 2):
+            is_measured[0], started = turn, time.perf_counter()
+            for _ in range(500):
+                next(batches)
+            spent[turn] += time.perf_counter() - started
+    return {"cost": spent[1] / spent[0] - 1}
 
 
 def compare(rounds: int, seconds: float) -> None:
@@ -134,10 +147,8 @@ def compare(rounds: int, seconds: float) -> None:
         print(f"| {' | '.join([cause, named, *times, *sizes])} |", flush=True)
 
     # The turns are long enough for the workers to read their memory.
-    contenders = {str(it): partial(_tiny_rate, it, 4 * seconds) for it in (True, False)}
-    rates = turns.interleave(contenders, 5 * rounds)
-    measured, plain = (statistics.median(rates[name]["rate"]) for name in contenders)
+    costs = [turns.take(partial(_measuring_cost, 12 * seconds))["cost"] for _ in range(3 * rounds)]
     print(
-        f"\ntiny: {measured:,.0f} batches/s with measuring and {plain:,.0f} without, "
-        f"a cost of {1 - measured / plain:.1%} (medians of {5 * rounds} rounds)."
+        f"\ntiny: measuring costs {statistics.median(costs):.1%} "
+        f"({min(costs):.1%} to {max(costs):.1%}, in {len(costs)} rounds)."
     )

@@ -34,6 +34,7 @@ __all__ = [
     "Replies",
     "Reservation",
     "Sender",
+    "Stopwatch",
     "Store",
     "Subscriber",
     "Taken",
@@ -278,6 +279,13 @@ class Position:
 class Counters:
     def __new__(cls) -> Self: ...
     def read(self) -> dict[str, Any]: ...
+
+@final
+class Stopwatch:
+    def __new__(cls, head_start: float) -> Self: ...
+    def start(self) -> bool: ...
+    def stop(self) -> None: ...
+    def take(self, gap: float) -> tuple[int, float, float]: ...
 
 @final
 class Progress:

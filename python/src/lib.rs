@@ -62,8 +62,8 @@ mod _native {
         error::{ClosedError, Error, PeerDiedError},
         fence::{Fence, Fencer},
         loader::{
-            Counters, Delivery, Engine, EpochStart, Order, Position, Progress, Replies, Taken,
-            Worker, WorkerPosition, batch_seed,
+            Counters, Delivery, Engine, EpochStart, Order, Position, Progress, Replies, Stopwatch,
+            Taken, Worker, WorkerPosition, batch_seed,
         },
         orders::pickle_indices,
         outgoing::Outgoing,

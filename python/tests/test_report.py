@@ -7,6 +7,7 @@ import time
 
 import pytest
 import torch
+from sources import Made
 
 from pinlane.torch import DataLoader, reports
 from pinlane.torch._profiling.advice import Facts, advise
@@ -113,6 +114,32 @@ def test_it_finds_the_slow_index_and_where_the_time_went(dataset, workers, slowe
     assert report.dataset_seconds >= 0.6 and report.collate_seconds >= 0.2
     assert (report.batches, report.send_seconds > 0) == (4, workers > 0)
     assert 0 < report.wait_share <= 1 and f"index {slowest} (" in str(report)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+@pytest.mark.parametrize("slow", [range(900, 1000), range(300, 1000, 70)], ids=["late", "rare"])
+def test_slow_batches_among_quick_ones_are_counted(slow, workers):
+    def sample(index):
+        time.sleep(1 / len(slow)) if index in slow else None
+        return index
+
+    loader = DataLoader(Made(1500, sample), num_workers=workers)
+    started = time.perf_counter()
+    list(loader)
+    report = loader.report()
+    work = report.dataset_seconds + report.collate_seconds + report.send_seconds
+    assert 0.9 < work < 1.1 * (time.perf_counter() - started)
+    assert report.dataset_seconds > 0.5
+
+
+def test_the_last_batches_of_a_short_run_are_counted():
+    def collate_fn(samples):
+        time.sleep(0.01)
+
+    # Timing so many samples is dear, so only the first batches are timed in parts.
+    loader = DataLoader(range(30 * 10_000), 10_000, collate_fn=collate_fn)
+    list(loader)
+    assert loader.report().collate_seconds > 0.25
 
 
 def test_the_figures_of_earlier_epochs_are_kept():

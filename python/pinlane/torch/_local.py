@@ -132,9 +132,10 @@ class LocalIterator(EpochIterator):
 
     def _make(self, number: int, index: Any) -> tuple[Any, Exception | None]:
         """The batch, or the exception that takes its place."""
+        stopwatch, fetcher = self._recorder.stopwatch, self._reading.fetcher
+        timer = self._recorder if stopwatch.start() else None
         try:
             try:
-                timer, fetcher = next(self._recorder.untimed, self._recorder), self._reading.fetcher
                 if self._may_gather and (tables := tables_of(self._dataset)):
                     if timer:
                         timer.begin(None)
@@ -160,3 +161,5 @@ class LocalIterator(EpochIterator):
             if is_interrupt(error):
                 raise
             return None, error
+        finally:
+            stopwatch.stop()

@@ -87,6 +87,7 @@ class _Worker:
                 failure = broken or self._attempt(self._begin_epoch, work)
             elif report := failure or self._attempt(self._answer, work):
                 link.fail(report)
+            self._recorder.stopwatch.stop()
             tends_heap = tends_heap and heap.tend()
 
     def _attempt(self, step: Any, argument: Any) -> bytes | None:
@@ -141,7 +142,7 @@ class _Worker:
         link, collate_fn, number = self._link, self._recipe.collate_fn, order.number
         fetcher, is_stream = self._fetcher, self._recipe.is_stream
         index = None if is_stream else order.indices()
-        timer = next(self._recorder.untimed, self._recorder)
+        timer = self._recorder if self._recorder.stopwatch.start() else None
         if self._may_gather and (tables := tables_of(self._recipe.dataset)):
             if timer:
                 timer.begin(None)

@@ -6,6 +6,7 @@ mod lease;
 mod position;
 mod replies;
 mod shared;
+mod stopwatch;
 mod taken;
 mod worker;
 
@@ -16,6 +17,7 @@ pub use engine::Engine;
 pub use position::{Position, WorkerPosition};
 use pyo3::prelude::*;
 pub use replies::Replies;
+pub use stopwatch::Stopwatch;
 pub use taken::Taken;
 pub use worker::{EpochStart, Order, Worker};
 

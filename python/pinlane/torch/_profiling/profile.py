@@ -116,12 +116,15 @@ class Profile:
         stats = {key: sum(it[key] for it in readings) for key in _COUNTERS}
         iterators = sum(it._iterators for it in profiles)
         # Workers make batches that are never delivered, and have not yet counted their latest.
-        scale = stats["batches"] / (totals.batches or 1)
+        delivered = stats["batches"] / (totals.batches or 1)
+        # The latest may be far quicker than the average.
+        work = totals.dataset + totals.collate + totals.send
+        scale = min(delivered, 1 + totals.unseen / (work or 1))
         # Forked workers start inside `iter()`. Others start while the first batch is awaited.
         waited = max(stats["wait_seconds"] + found.forking, found.starting)
         facts = Facts(
             batches=stats["batches"],
-            samples=totals.samples * scale,
+            samples=totals.samples * delivered,
             workers=self._workers,
             prefetch=self._prefetch,
             cores=machine.cores(),

@@ -3,19 +3,25 @@
 import struct
 import time
 from collections.abc import Iterator
-from itertools import repeat
 from operator import sub
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
 
 from ..._interrupts import ignoring
+from ..._native import Stopwatch
 from . import machine
 
-# Timing a batch costs about this many seconds, and this much more for each sample.
+# Timing the parts of a batch costs about this many seconds, and this much more for each sample.
 _BATCH_COST, _SAMPLE_COST = 50e-6, 0.5e-6
-# Batches go untimed as needed to keep that cost at this share of the work, after a head start.
-_COST_SHARE, _HEAD_START = 0.01, 100 * _BATCH_COST
+# Every batch is timed in parts if that costs at most this share of its work.
+_COST_SHARE = 0.01
+# Quicker batches are timed only as a whole, as needed to keep that cost at this share.
+_QUICK_COST_SHARE = 0.0025
+# The seconds of work that count as done at the start, which pay for the first hundred batches.
+_HEAD_START = 100 * _BATCH_COST / _QUICK_COST_SHARE
+# A batch that takes this many times as long as the next one has met a slow sample.
+_STRAGGLER = 4
 _FIRST_MEMORY_SECONDS = 0.25
 # Reading the memory takes milliseconds. A worker this young that has touched less is spared it.
 _YOUNG_SECONDS, _LITTLE_MEMORY = 2.0, 32 << 20
@@ -23,7 +29,7 @@ SLOWEST_KEPT = 5
 
 
 class Totals(NamedTuple):
-    """In seconds, except for the counts. A timed batch also counts for the untimed before it."""
+    """In seconds, except for the counts."""
 
     batches: float = 0
     samples: float = 0
@@ -32,14 +38,16 @@ class Totals(NamedTuple):
     send: float = 0
     blocked: float = 0
     """The part of the three above in which the worker slept, as it does for a disk or a network."""
+    unseen: float = 0
+    """About the most work that may have been done since these figures were written."""
     # The rest are not sums.
     slowest_batch: float = 0
     start: float = 0
     memory_growth: float = -1
 
     def plus(self, other: "Totals") -> "Totals":
-        sums = (a + b for a, b in zip(self[:6], other, strict=False))
-        return Totals(*sums, *map(max, self[6:], other[6:]))
+        sums = (a + b for a, b in zip(self[:7], other, strict=False))
+        return Totals(*sums, *map(max, self[7:], other[7:]))
 
 
 _TOTALS = struct.Struct(f"{len(Totals._fields)}d")
@@ -70,19 +78,15 @@ def _label(index: Any) -> str:
 
 
 class Recorder:
-    """For each batch, `next(recorder.untimed, recorder)` gives `None` or the recorder to call.
-
-    That one call is all that an untimed batch costs.
-    """
+    """Run its `stopwatch` for every batch. Time one that is due in parts, from `begin` to `end`."""
 
     def __init__(self, slot: memoryview, memory_at_start: int | None = None) -> None:
         """Without `memory_at_start`, memory is not watched."""
-        self.untimed: Iterator[None] = repeat(None, 0)
+        self.stopwatch = Stopwatch(_HEAD_START)
         self._slot, self._memory_at_start = slot, memory_at_start
         # A worker that replaces another goes on from its figures.
         self._totals, self._slowest = read_slot(slot)
         self._least_slow = 0.0
-        self._weight, self._credit = 1, _HEAD_START
         self._is_batched = self._is_by_sample = False
         self._born = time.perf_counter()
         self._memory_due = self._born + _FIRST_MEMORY_SECONDS
@@ -117,34 +121,29 @@ class Recorder:
     def end(self) -> None:
         now = time.perf_counter()
         cpu, sleeps = map(sub, machine.thread_usage(), self._usage)
-        took, collated, weight, old = (
-            now - self._began,
-            self._collated or now,
-            self._weight,
-            self._totals,
-        )
+        took, collated, old = now - self._began, self._collated or now, self._totals
+        cost = _BATCH_COST + _SAMPLE_COST * len(self._stamps)
+        gap = 0 if cost < _COST_SHARE * took else cost / _QUICK_COST_SHARE
+        counted, seconds, last = self.stopwatch.take(gap)
+        # The counted batches' time is divided as this one's was, apart from a slow sample's.
+        straggler = last if last > _STRAGGLER * took else 0
+        batches, weight = 1 + counted, 1 + (seconds - straggler) / (took or 1)
         self._totals = Totals(
-            old.batches + weight,
-            old.samples + weight * self._samples,
-            old.dataset + weight * (self._fetched - self._began),
+            old.batches + batches,
+            old.samples + batches * self._samples,
+            old.dataset + weight * (self._fetched - self._began) + straggler,
             old.collate + weight * (collated - self._fetched),
             old.send + weight * (now - collated),
             # A worker that never slept was only waiting for a core.
             old.blocked + (weight * max(took - cpu, 0) if sleeps else 0),
-            max(old.slowest_batch, took),
+            max(gap, took),
+            max(old.slowest_batch, took, straggler),
             old.start,
             self._memory_growth(now) if now > self._memory_due else old.memory_growth,
         )
         _TOTALS.pack_into(self._slot, 0, *self._totals)
         if self._fetched - self._began > self._least_slow:
             self._note_slowest()
-
-        # Timing slows a batch, so the untimed ones are quicker than this one.
-        earned = max(took - _BATCH_COST, 3e-6) * _COST_SHARE
-        self._credit += earned - _BATCH_COST - _SAMPLE_COST * len(self._stamps)
-        untimed = max(int(-self._credit / earned), 0)
-        self._credit += untimed * earned
-        self.untimed, self._weight = repeat(None, untimed), untimed + 1
 
     def _note_slowest(self) -> None:
         index, stamps = self._index, self._stamps
@@ -164,7 +163,8 @@ class Recorder:
                 self._least_slow = min(self._slowest.values())
 
     def _memory_growth(self, now: float) -> float:
-        if now - self._born < _YOUNG_SECONDS and machine.faulted_bytes() < _LITTLE_MEMORY:
+        age, is_small = now - self._born, machine.faulted_bytes() < _LITTLE_MEMORY
+        if age < _YOUNG_SECONDS and is_small:
             return self._totals.memory_growth
         private = None if self._memory_at_start is None else machine.private_bytes()
         if private is None or self._memory_at_start is None:
@@ -172,7 +172,8 @@ class Recorder:
             return self._totals.memory_growth
         # A reading walks all of the process's pages, so its own cost sets the pace.
         cost = time.perf_counter() - now
-        self._memory_due = now + max(min(now - self._born, 400 * cost), 100 * cost)
+        pause = 400 * cost if is_small else max(min(age, 400 * cost), 25 * cost)
+        self._memory_due = now + pause
         return max(private - self._memory_at_start, self._totals.memory_growth, 0)
 
 
