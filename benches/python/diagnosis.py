@@ -21,6 +21,7 @@ import pinlane
 from pinlane._native import Stopwatch
 from pinlane.torch import Cached, DataLoader, Report
 from pinlane.torch._profiling import machine
+from pinlane.torch._profiling.recorder import _INTERVAL
 from pinlane.torch._worker import _Worker
 
 
@@ -109,8 +110,8 @@ def _figures(cause: str, advice: str | None) -> Any:
 def _measuring_cost(seconds: float) -> turns.Figures:
     """One loader's workers switch every few milliseconds, so the machine's drift cancels out."""
     is_measured, answer = mmap.mmap(-1, 1), _Worker._answer
-    # No batch is ever due on the first. Its two empty calls are all that stays of measuring.
-    stopwatches = SimpleNamespace(start=bool, stop=bool), Stopwatch(0)
+    # The first measures nothing. Its three empty calls are all that stays of measuring.
+    stopwatches = SimpleNamespace(start=bool, fetched=bool, stop=bool), Stopwatch(_INTERVAL, 0)
 
     def switch_and_answer(worker: Any, order: Any) -> None:
         worker._recorder.stopwatch = stopwatches[is_measured[0]]

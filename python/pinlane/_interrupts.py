@@ -4,30 +4,46 @@ The first can land between any two instructions and says nothing about the batch
 tried again. The second takes the batch's place.
 """
 
+import _signal  # type: ignore[import-not-found]
 import dis
 import functools
 import inspect
 import os
-import signal
 import traceback
-from types import CodeType, FrameType
+from collections.abc import Iterable
+from types import CellType, CodeType, FrameType
 from typing import Any
 
 _PACKAGE = os.path.dirname(__file__) + os.sep
-# The code of every handler seen so far. A handler may take itself out before it raises.
-_handlers: set[CodeType] = set()
+# Every handler seen so far, by `_identity`. A handler may take itself out before it raises.
+_handlers: set[object] = set()
 
 
-def _code_of(handler: Any) -> CodeType | None:
+def _identity(code: CodeType, free_values: Iterable[object]) -> object:
+    """A decorator gives the same code to all functions, so what it wraps counts too."""
+    return code, *map(id, filter(callable, free_values))
+
+
+def _identity_of(handler: Any) -> object:
     if isinstance(handler, functools.partial):
-        return _code_of(handler.func)
-    function = handler if inspect.isroutine(handler) else type(handler).__call__
-    return getattr(function, "__code__", None)
+        return _identity_of(handler.func)
+    function: Any = handler if inspect.isroutine(handler) else type(handler).__call__
+    if not hasattr(function, "__code__"):
+        return None
+    cells = (it for it in function.__closure__ or () if it != CellType())
+    return _identity(function.__code__, (it.cell_contents for it in cells))
 
 
 def note_handlers() -> None:
-    installed = filter(callable, map(signal.getsignal, range(1, signal.NSIG)))
-    _handlers.update(filter(None, map(_code_of, installed)))
+    # On Python 3.10, `signal.getsignal` calls the handler's `repr`, which may be slow or fail.
+    installed = filter(callable, map(_signal.getsignal, range(1, _signal.NSIG)))
+    _handlers.update(map(_identity_of, installed))
+
+
+def _is_known_handler(frame: FrameType) -> bool:
+    code = frame.f_code
+    is_noted = _identity(code, map(frame.f_locals.get, code.co_freevars)) in _handlers
+    return is_noted and _changes_its_arguments(code)
 
 
 def _is_given_its_caller(frame: FrameType) -> bool:
@@ -49,15 +65,14 @@ def _changes_its_arguments(code: CodeType) -> bool:
 def _has_handler(frames: list[FrameType]) -> bool:
     """A signal handler is the one kind of function that is given its caller's frame.
 
-    One that deletes or rebinds that argument is known by its code. Other code proves nothing: it
-    may be a decorator's, which the dataset's functions share.
+    One that deletes or rebinds that argument is known by its code. Any other is not, since a
+    dataset might call it as an ordinary function.
     """
     # Looking costs more than a poll that times out, whose frames are all pinlane's own.
     frames = [it for it in frames if not it.f_code.co_filename.startswith(_PACKAGE)]
     if frames:
         note_handlers()
-    known = _handlers.intersection(it.f_code for it in frames)
-    return any(map(_is_given_its_caller, frames)) or any(map(_changes_its_arguments, known))
+    return any(_is_given_its_caller(it) or _is_known_handler(it) for it in frames)
 
 
 def _callees(error: BaseException) -> list[FrameType]:

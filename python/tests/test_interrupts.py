@@ -187,13 +187,28 @@ def test_any_handler_is_recognised_wherever_it_runs(handler, place):
 
 def test_a_decorator_that_a_handler_shares_does_not_make_an_error_an_interrupt():
     def logged(function):
-        return lambda *arguments: function(*arguments)
+        def wrapper(*arguments):
+            arguments = list(arguments)
+            return function(*arguments)
+
+        return wrapper
 
     with handling(signal.SIGTERM, logged(preempt)):
         batches = iter(DataLoader(Made(2, logged(lambda index: 1 // index)), None))
         with pytest.raises(ZeroDivisionError):
             next(batches)
         assert list(batches) == [1]
+
+
+def test_a_handler_is_never_printed():
+    class Unprintable(TidyHandler):
+        __repr__ = None
+
+    with handling(signal.SIGTERM, Unprintable()):
+        got = list(DataLoader(range(2), None))
+        # Python 3.10 itself prints the handler that it replaces.
+        del Unprintable.__repr__
+    assert got == [0, 1]
 
 
 def test_an_ignored_exception_keeps_no_batch():

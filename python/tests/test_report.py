@@ -7,7 +7,8 @@ import time
 
 import pytest
 import torch
-from sources import Made
+from sources import Counter, Made
+from support import eventually
 
 from pinlane.torch import DataLoader, reports
 from pinlane.torch._profiling.advice import Facts, advise
@@ -117,29 +118,31 @@ def test_it_finds_the_slow_index_and_where_the_time_went(dataset, workers, slowe
 
 
 @pytest.mark.parametrize("workers", [0, 1])
-@pytest.mark.parametrize("slow", [range(900, 1000), range(300, 1000, 70)], ids=["late", "rare"])
-def test_slow_batches_among_quick_ones_are_counted(slow, workers):
-    def sample(index):
-        time.sleep(1 / len(slow)) if index in slow else None
+@pytest.mark.parametrize("part", ["dataset", "collate"])
+@pytest.mark.parametrize("slow", [range(900, 950), range(300, 999, 90), [1499]], ids=str)
+def test_slow_batches_among_quick_ones_are_counted(slow, part, workers):
+    def visit(index, place):
+        time.sleep(0.5 / len(slow)) if index in slow and place == part else None
         return index
 
-    loader = DataLoader(Made(1500, sample), num_workers=workers)
-    started = time.perf_counter()
+    dataset = Made(1500, lambda index: visit(index, "dataset"))
+    options = {"num_workers": workers, "collate_fn": lambda index: visit(index, "collate")}
+    loader, started = DataLoader(dataset, None, **options), time.perf_counter()
     list(loader)
-    report = loader.report()
-    work = report.dataset_seconds + report.collate_seconds + report.send_seconds
-    assert 0.9 < work < 1.1 * (time.perf_counter() - started)
-    assert report.dataset_seconds > 0.5
+    # A worker writes a batch's figures after it has sent the batch.
+    eventually(lambda: getattr(loader.report(), f"{part}_seconds") > 0.47)
+    report, elapsed = loader.report(), time.perf_counter() - started
+    assert report.dataset_seconds + report.collate_seconds < 2 * elapsed
+    assert part == "collate" or len(slow) > 1 or 1499 in dict(report.slowest)
 
 
-def test_the_last_batches_of_a_short_run_are_counted():
-    def collate_fn(samples):
-        time.sleep(0.01)
-
-    # Timing so many samples is dear, so only the first batches are timed in parts.
-    loader = DataLoader(range(30 * 10_000), 10_000, collate_fn=collate_fn)
-    list(loader)
-    assert loader.report().collate_seconds > 0.25
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_streams_end_is_not_counted_as_a_batch(workers):
+    stream = Counter(1, lambda index: time.sleep(0.2) or index)
+    loader = DataLoader(stream, num_workers=workers, persistent_workers=workers > 0)
+    for _ in range(3):
+        list(loader)
+    eventually(lambda: loader.report().dataset_seconds >= 0.6)
 
 
 def test_the_figures_of_earlier_epochs_are_kept():

@@ -140,20 +140,20 @@ class LocalIterator(EpochIterator):
                     if timer:
                         timer.begin(None)
                         timer.fetched(index)
+                    stopwatch.fetched()
                     if rows := gather_rows(tables, index):
-                        if timer:
-                            timer.end()
+                        index = None  # No sample was read by itself.
                         return rows, None
+                    stopwatch.start()
                 samples = fetcher.samples(number, timer.begin(index) if timer else index)
                 if samples is STREAM_ENDED:
                     return samples, None
                 if timer:
                     timer.fetched(samples)
+                stopwatch.fetched()
                 is_default = self._collate_fn is default_collate and may_replace_torch()
                 if not is_default or (batch := collate(samples)) is None:
                     batch = self._collate_fn(samples)
-                if timer:
-                    timer.end()
                 return batch, None
             except StopIteration as stop:
                 raise self._recipe.stray_stop(number, index) from stop
@@ -162,4 +162,5 @@ class LocalIterator(EpochIterator):
                 raise
             return None, error
         finally:
-            stopwatch.stop()
+            if stopwatch.stop():
+                self._recorder.record(index)

@@ -87,7 +87,6 @@ class _Worker:
                 failure = broken or self._attempt(self._begin_epoch, work)
             elif report := failure or self._attempt(self._answer, work):
                 link.fail(report)
-            self._recorder.stopwatch.stop()
             tends_heap = tends_heap and heap.tend()
 
     def _attempt(self, step: Any, argument: Any) -> bytes | None:
@@ -142,16 +141,18 @@ class _Worker:
         link, collate_fn, number = self._link, self._recipe.collate_fn, order.number
         fetcher, is_stream = self._fetcher, self._recipe.is_stream
         index = None if is_stream else order.indices()
-        timer = self._recorder if self._recorder.stopwatch.start() else None
-        if self._may_gather and (tables := tables_of(self._recipe.dataset)):
-            if timer:
-                timer.begin(None)
-                timer.fetched(index)
-            if link.reply_rows(tables, index):
-                if timer:
-                    timer.end()
-                return
+        stopwatch = self._recorder.stopwatch
+        timer = self._recorder if stopwatch.start() else None
         try:
+            if self._may_gather and (tables := tables_of(self._recipe.dataset)):
+                if timer:
+                    timer.begin(None)
+                    timer.fetched(index)
+                stopwatch.fetched()
+                if link.reply_rows(tables, index):
+                    index = None  # No sample was read by itself.
+                    return
+                stopwatch.start()
             try:
                 samples = fetcher.samples(number, timer.begin(index) if timer else index)
             finally:
@@ -164,18 +165,17 @@ class _Worker:
                 return
             if timer:
                 timer.fetched(samples)
+            stopwatch.fetched()
             is_default = collate_fn is default_collate and _collate.may_collate_natively()
             if is_default and link.reply_collated(samples):
-                if timer:
-                    timer.end()
                 return
             # Nothing here may keep the batch, or its tensors would have to be copied.
             holder = [self._heap.collate(collate_fn, samples)]
-            if timer:
-                timer.collated()
+            stopwatch.collated()
+            del samples
+            link.reply(holder, self._packer)
         except StopIteration as stop:
             raise self._recipe.stray_stop(number, index) from stop
-        del samples
-        link.reply(holder, self._packer)
-        if timer:
-            timer.end()
+        finally:
+            if stopwatch.stop():
+                self._recorder.record(index)

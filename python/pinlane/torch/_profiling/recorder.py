@@ -1,8 +1,12 @@
-"""Timing the batches that one worker, or a loader without workers, makes."""
+"""Timing the batches that one worker, or a loader without workers, makes.
+
+The parts of every batch are timed natively. Timing each sample, and telling sleep from computing,
+cost more, so they are done only for *sampled* batches.
+"""
 
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from operator import sub
 from typing import Any, NamedTuple
 
@@ -12,15 +16,16 @@ from ..._interrupts import ignoring
 from ..._native import Stopwatch
 from . import machine
 
-# Timing the parts of a batch costs about this many seconds, and this much more for each sample.
+# Sampling a batch costs about this many seconds, and this much more for each of its samples.
 _BATCH_COST, _SAMPLE_COST = 50e-6, 0.5e-6
-# Every batch is timed in parts if that costs at most this share of its work.
+# Every batch is sampled while that costs at most this share of its work.
 _COST_SHARE = 0.01
-# Quicker batches are timed only as a whole, as needed to keep that cost at this share.
+# Of quicker batches, only as many are sampled as this share pays for.
 _QUICK_COST_SHARE = 0.0025
-# The seconds of work that count as done at the start, which pay for the first hundred batches.
-_HEAD_START = 100 * _BATCH_COST / _QUICK_COST_SHARE
-# A batch that takes this many times as long as the next one has met a slow sample.
+# The seconds of work after which quick batches are sampled, and any figures are written.
+_INTERVAL = _BATCH_COST / _QUICK_COST_SHARE
+_HEAD_START = 100 * _INTERVAL
+# A batch that takes this many times as long as the last sampled one has met a slow sample.
 _STRAGGLER = 4
 _FIRST_MEMORY_SECONDS = 0.25
 # Reading the memory takes milliseconds. A worker this young that has touched less is spared it.
@@ -36,8 +41,10 @@ class Totals(NamedTuple):
     dataset: float = 0
     collate: float = 0
     send: float = 0
+    sampled: float = 0
+    """The part of the three above that went to sampled batches."""
     blocked: float = 0
-    """The part of the three above in which the worker slept, as it does for a disk or a network."""
+    """The part of that in which the worker slept, as it does for a disk or a network."""
     unseen: float = 0
     """About the most work that may have been done since these figures were written."""
     # The rest are not sums.
@@ -46,8 +53,8 @@ class Totals(NamedTuple):
     memory_growth: float = -1
 
     def plus(self, other: "Totals") -> "Totals":
-        sums = (a + b for a, b in zip(self[:7], other, strict=False))
-        return Totals(*sums, *map(max, self[7:], other[7:]))
+        sums = (a + b for a, b in zip(self[:8], other, strict=False))
+        return Totals(*sums, *map(max, self[8:], other[8:]))
 
 
 _TOTALS = struct.Struct(f"{len(Totals._fields)}d")
@@ -78,15 +85,20 @@ def _label(index: Any) -> str:
 
 
 class Recorder:
-    """Run its `stopwatch` for every batch. Time one that is due in parts, from `begin` to `end`."""
+    """Run its `stopwatch` for every batch, and `record` when that asks for it.
+
+    For a batch that is to be sampled, call `begin` and `fetched` too.
+    """
 
     def __init__(self, slot: memoryview, memory_at_start: int | None = None) -> None:
         """Without `memory_at_start`, memory is not watched."""
-        self.stopwatch = Stopwatch(_HEAD_START)
+        self.stopwatch = Stopwatch(_INTERVAL, _HEAD_START)
         self._slot, self._memory_at_start = slot, memory_at_start
         # A worker that replaces another goes on from its figures.
         self._totals, self._slowest = read_slot(slot)
-        self._least_slow = 0.0
+        self._least_slow = self._usual_fetch = 0.0
+        self._samples, self._stamps = 1, list[float]()
+        self._usage: tuple[float, int] | None = None
         self._is_batched = self._is_by_sample = False
         self._born = time.perf_counter()
         self._memory_due = self._born + _FIRST_MEMORY_SECONDS
@@ -98,10 +110,7 @@ class Recorder:
 
     def begin(self, index: Any) -> Any:
         """Returns what to fetch in the place of `index`."""
-        self._index, self._collated = index, 0.0
-        self._stamps: list[float] = []
-        self._usage = machine.thread_usage()
-        self._began = time.perf_counter()
+        self._stamps, self._usage = [], machine.thread_usage()
         return self._stamped(index) if self._is_by_sample and type(index) is list else index
 
     def _stamped(self, indices: list[Any]) -> Iterator[Any]:
@@ -111,48 +120,45 @@ class Recorder:
             yield index
 
     def fetched(self, samples: Any) -> None:
-        self._fetched = time.perf_counter()
+        self._stamps.append(time.perf_counter())
         self._samples = len(samples) if self._is_batched and type(samples) is list else 1
 
-    def collated(self) -> None:
-        """Not called where collating and sending are one step, which then counts as collating."""
-        self._collated = time.perf_counter()
-
-    def end(self) -> None:
-        now = time.perf_counter()
-        cpu, sleeps = map(sub, machine.thread_usage(), self._usage)
-        took, collated, old = now - self._began, self._collated or now, self._totals
-        cost = _BATCH_COST + _SAMPLE_COST * len(self._stamps)
-        gap = 0 if cost < _COST_SHARE * took else cost / _QUICK_COST_SHARE
-        counted, seconds, last = self.stopwatch.take(gap)
-        # The counted batches' time is divided as this one's was, apart from a slow sample's.
-        straggler = last if last > _STRAGGLER * took else 0
-        batches, weight = 1 + counted, 1 + (seconds - straggler) / (took or 1)
+    def record(self, index: Any) -> None:
+        """After the batch of this `index`."""
+        batches, (dataset, collate, send), latest = self.stopwatch.take()
+        now, took, fetch, old = time.perf_counter(), sum(latest), latest[0], self._totals
+        usage, stamps, self._usage, self._stamps = self._usage, self._stamps, None, []
+        sampled = blocked = 0.0
+        if usage:
+            cpu, sleeps = map(sub, machine.thread_usage(), usage)
+            # A worker that never slept was only waiting for a core.
+            sampled, blocked = took, max(took - cpu, 0) if sleeps else 0
+            cost = _BATCH_COST + _SAMPLE_COST * len(stamps)
+            self.stopwatch.put_off(0 if cost < _COST_SHARE * took else cost / _QUICK_COST_SHARE)
+            self._usual_fetch = fetch
         self._totals = Totals(
             old.batches + batches,
             old.samples + batches * self._samples,
-            old.dataset + weight * (self._fetched - self._began) + straggler,
-            old.collate + weight * (collated - self._fetched),
-            old.send + weight * (now - collated),
-            # A worker that never slept was only waiting for a core.
-            old.blocked + (weight * max(took - cpu, 0) if sleeps else 0),
-            max(gap, took),
-            max(old.slowest_batch, took, straggler),
+            old.dataset + dataset,
+            old.collate + collate,
+            old.send + send,
+            old.sampled + sampled,
+            old.blocked + blocked,
+            max(_INTERVAL, took),
+            max(old.slowest_batch, took),
             old.start,
             self._memory_growth(now) if now > self._memory_due else old.memory_growth,
         )
         _TOTALS.pack_into(self._slot, 0, *self._totals)
-        if self._fetched - self._began > self._least_slow:
-            self._note_slowest()
+        is_straggler = fetch > max(_STRAGGLER * self._usual_fetch, _INTERVAL)
+        if (usage or is_straggler) and fetch > self._least_slow and index is not None:
+            self._note_slowest(index, fetch, stamps)
 
-    def _note_slowest(self) -> None:
-        index, stamps = self._index, self._stamps
-        if stamps:
-            seconds = list(map(sub, [*stamps[1:], self._fetched], stamps))
-            pairs = zip(index, seconds, strict=False)
-            slow = {_label(it): took for it, took in pairs if took > self._least_slow}
-        else:
-            slow = {} if index is None else {_label(index): self._fetched - self._began}
+    def _note_slowest(self, index: Any, fetch: float, stamps: list[float]) -> None:
+        pairs: Iterable[tuple[Any, float]] = [(index, fetch)]
+        if len(stamps) > 1:
+            pairs = zip(index, map(sub, stamps[1:], stamps), strict=False)
+        slow = {_label(it): took for it, took in pairs if took > self._least_slow}
         if slow:
             self._slowest = keep_slowest(self._slowest, slow)
             for at, (label, took) in enumerate(self._slowest.items()):
