@@ -132,8 +132,16 @@ def test_slow_batches_among_quick_ones_are_counted(slow, part, workers):
     # A worker writes a batch's figures after it has sent the batch.
     eventually(lambda: getattr(loader.report(), f"{part}_seconds") > 0.47)
     report, elapsed = loader.report(), time.perf_counter() - started
-    assert report.dataset_seconds + report.collate_seconds < 2 * elapsed
+    assert report.dataset_seconds + report.collate_seconds < elapsed + 0.1
     assert part == "collate" or len(slow) > 1 or 1499 in dict(report.slowest)
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_rare_samples_that_sleep_are_not_taken_for_computing(workers):
+    dataset = Made(1500, lambda index: time.sleep(0.06) if index % 100 == 99 else None)
+    loader = DataLoader(dataset, None, num_workers=workers)
+    list(loader)
+    assert loader._pinlane.pool.profile._sum().totals.blocked > 0.5
 
 
 @pytest.mark.parametrize("workers", [0, 1])

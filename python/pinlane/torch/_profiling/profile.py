@@ -135,7 +135,7 @@ class Profile:
             dataset=totals.dataset * scale,
             collate=totals.collate * scale,
             send=totals.send * scale,
-            blocked=work * scale * totals.blocked / (totals.sampled or 1),
+            blocked=totals.blocked * scale,
             slowest_batch=totals.slowest_batch,
             memory_growth=int(totals.memory_growth) if totals.memory_growth >= 0 else None,
             large_list=self._large_list,

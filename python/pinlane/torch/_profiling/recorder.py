@@ -7,7 +7,7 @@ cost more, so they are done only for *sampled* batches.
 import struct
 import time
 from collections.abc import Iterable, Iterator
-from operator import sub
+from operator import add, sub
 from typing import Any, NamedTuple
 
 from torch.utils.data import Subset
@@ -41,20 +41,18 @@ class Totals(NamedTuple):
     dataset: float = 0
     collate: float = 0
     send: float = 0
-    sampled: float = 0
-    """The part of the three above that went to sampled batches."""
     blocked: float = 0
-    """The part of that in which the worker slept, as it does for a disk or a network."""
+    """The part of the three above in which the worker slept, as it does for a disk or a network."""
     unseen: float = 0
-    """About the most work that may have been done since these figures were written."""
+    """The work that may have been done since these figures were written: a batch, or quick ones."""
     # The rest are not sums.
     slowest_batch: float = 0
     start: float = 0
     memory_growth: float = -1
 
     def plus(self, other: "Totals") -> "Totals":
-        sums = (a + b for a, b in zip(self[:8], other, strict=False))
-        return Totals(*sums, *map(max, self[8:], other[8:]))
+        sums = (a + b for a, b in zip(self[:7], other, strict=False))
+        return Totals(*sums, *map(max, self[7:], other[7:]))
 
 
 _TOTALS = struct.Struct(f"{len(Totals._fields)}d")
@@ -96,9 +94,11 @@ class Recorder:
         self._slot, self._memory_at_start = slot, memory_at_start
         # A worker that replaces another goes on from its figures.
         self._totals, self._slowest = read_slot(slot)
-        self._least_slow = self._usual_fetch = 0.0
+        self._least_slow = 0.0
+        # Of the last sampled batch.
+        self._usual_fetch = self._blocked_share = 0.0
         self._samples, self._stamps = 1, list[float]()
-        self._usage: tuple[float, int] | None = None
+        self._is_sampled, self._usage = False, machine.thread_usage()
         self._is_batched = self._is_by_sample = False
         self._born = time.perf_counter()
         self._memory_due = self._born + _FIRST_MEMORY_SECONDS
@@ -110,7 +110,7 @@ class Recorder:
 
     def begin(self, index: Any) -> Any:
         """Returns what to fetch in the place of `index`."""
-        self._stamps, self._usage = [], machine.thread_usage()
+        self._is_sampled, self._stamps, self._usage = True, [], machine.thread_usage()
         return self._stamped(index) if self._is_by_sample and type(index) is list else index
 
     def _stamped(self, indices: list[Any]) -> Iterator[Any]:
@@ -125,33 +125,42 @@ class Recorder:
 
     def record(self, index: Any) -> None:
         """After the batch of this `index`."""
-        batches, (dataset, collate, send), latest = self.stopwatch.take()
+        batches, parts, latest = self.stopwatch.take()
         now, took, fetch, old = time.perf_counter(), sum(latest), latest[0], self._totals
-        usage, stamps, self._usage, self._stamps = self._usage, self._stamps, None, []
-        sampled = blocked = 0.0
-        if usage:
-            cpu, sleeps = map(sub, machine.thread_usage(), usage)
+        is_sampled, stamps, self._is_sampled, self._stamps = (
+            self._is_sampled,
+            self._stamps,
+            False,
+            [],
+        )
+        is_straggler = fetch > max(_STRAGGLER * self._usual_fetch, _INTERVAL)
+        before, self._usage = self._usage, machine.thread_usage()
+        share = self._blocked_share
+        if is_sampled or is_straggler:
+            # A straggler is charged with all CPU time since the last record, which bounds its own.
+            cpu, sleeps = map(sub, self._usage, before)
             # A worker that never slept was only waiting for a core.
-            sampled, blocked = took, max(took - cpu, 0) if sleeps else 0
+            share = 1 - cpu / took if sleeps and 0 <= cpu < took else 0
+        blocked = share * took + self._blocked_share * (sum(parts) - took)
+        if is_sampled:
             cost = _BATCH_COST + _SAMPLE_COST * len(stamps)
             self.stopwatch.put_off(0 if cost < _COST_SHARE * took else cost / _QUICK_COST_SHARE)
-            self._usual_fetch = fetch
+            self._usual_fetch, self._blocked_share = fetch, share
+        dataset, collate, send = map(add, parts, (old.dataset, old.collate, old.send))
         self._totals = Totals(
             old.batches + batches,
             old.samples + batches * self._samples,
-            old.dataset + dataset,
-            old.collate + collate,
-            old.send + send,
-            old.sampled + sampled,
+            dataset,
+            collate,
+            send,
             old.blocked + blocked,
-            max(_INTERVAL, took),
+            max(_INTERVAL, (dataset + collate + send) / (old.batches + batches or 1)),
             max(old.slowest_batch, took),
             old.start,
             self._memory_growth(now) if now > self._memory_due else old.memory_growth,
         )
         _TOTALS.pack_into(self._slot, 0, *self._totals)
-        is_straggler = fetch > max(_STRAGGLER * self._usual_fetch, _INTERVAL)
-        if (usage or is_straggler) and fetch > self._least_slow and index is not None:
+        if (is_sampled or is_straggler) and fetch > self._least_slow and index is not None:
             self._note_slowest(index, fetch, stamps)
 
     def _note_slowest(self, index: Any, fetch: float, stamps: list[float]) -> None:
