@@ -21,7 +21,7 @@ import pinlane
 from pinlane._native import Stopwatch
 from pinlane.torch import Cached, DataLoader, Report
 from pinlane.torch._profiling import machine
-from pinlane.torch._profiling.recorder import _INTERVAL
+from pinlane.torch._profiling.recorder import _INTERVAL, _SLOW_SECONDS
 from pinlane.torch._worker import _Worker
 
 
@@ -111,7 +111,8 @@ def _measuring_cost(seconds: float) -> turns.Figures:
     """One loader's workers switch every few milliseconds, so the machine's drift cancels out."""
     is_measured, answer = mmap.mmap(-1, 1), _Worker._answer
     # The first measures nothing. Its three empty calls are all that stays of measuring.
-    stopwatches = SimpleNamespace(start=bool, fetched=bool, stop=bool), Stopwatch(_INTERVAL, 0)
+    idle = SimpleNamespace(start=bool, fetched=bool, stop=bool)
+    stopwatches = idle, Stopwatch(_INTERVAL, _SLOW_SECONDS, 0)
 
     def switch_and_answer(worker: Any, order: Any) -> None:
         worker._recorder.stopwatch = stopwatches[is_measured[0]]

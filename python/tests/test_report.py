@@ -129,10 +129,10 @@ def test_slow_batches_among_quick_ones_are_counted(slow, part, workers):
     options = {"num_workers": workers, "collate_fn": lambda index: visit(index, "collate")}
     loader, started = DataLoader(dataset, None, **options), time.perf_counter()
     list(loader)
-    # A worker writes a batch's figures after it has sent the batch.
-    eventually(lambda: getattr(loader.report(), f"{part}_seconds") > 0.47)
+    # A worker writes a batch's figures after sending it, and may hold back 0.1 s of quick ones.
+    eventually(lambda: getattr(loader.report(), f"{part}_seconds") > 0.39)
     report, elapsed = loader.report(), time.perf_counter() - started
-    assert report.dataset_seconds + report.collate_seconds < elapsed + 0.1
+    assert report.dataset_seconds + report.collate_seconds < elapsed + 0.2
     assert part == "collate" or len(slow) > 1 or 1499 in dict(report.slowest)
 
 

@@ -40,18 +40,24 @@ impl State {
 pub struct Stopwatch {
     state: Mutex<State>,
     interval: f64,
+    slow: f64,
 }
 
 #[pymethods]
 impl Stopwatch {
-    /// It asks to be read after `interval` seconds of work. `head_start` seconds count as done.
+    /// It asks to be read after `interval` seconds of work, and after a batch that takes `slow`.
+    /// For sampling, `head_start` seconds count as done.
     #[new]
-    fn new(interval: f64, head_start: f64) -> Self {
+    fn new(interval: f64, slow: f64, head_start: f64) -> Self {
         let state = Mutex::new(State {
             gap: -head_start,
             ..State::default()
         });
-        Self { state, interval }
+        Self {
+            state,
+            interval,
+            slow,
+        }
     }
 
     /// Begins a batch, and says whether to sample it.
@@ -78,9 +84,9 @@ impl Stopwatch {
         state.batches += u64::from(matches!(state.running, Some((COLLATE | SEND, _))));
         state.switch_to(DATASET);
         state.running = None;
-        let is_sampled = state.gap <= 0.0;
-        state.gap -= state.latest.iter().sum::<f64>();
-        is_sampled || state.sums.iter().sum::<f64>() >= self.interval
+        let (is_sampled, took) = (state.gap <= 0.0, state.latest.iter().sum::<f64>());
+        state.gap -= took;
+        is_sampled || took >= self.slow || state.sums.iter().sum::<f64>() >= self.interval
     }
 
     /// The batches since the last call, their parts, and the parts of the latest.

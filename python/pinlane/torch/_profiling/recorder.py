@@ -21,12 +21,12 @@ _BATCH_COST, _SAMPLE_COST = 50e-6, 0.5e-6
 # Every batch is sampled while that costs at most this share of its work.
 _COST_SHARE = 0.01
 # Of quicker batches, only as many are sampled as this share pays for.
-_QUICK_COST_SHARE = 0.0025
+_QUICK_COST_SHARE = 0.0005
 # The seconds of work after which quick batches are sampled, and any figures are written.
 _INTERVAL = _BATCH_COST / _QUICK_COST_SHARE
 _HEAD_START = 100 * _INTERVAL
-# A batch that takes this many times as long as the last sampled one has met a slow sample.
-_STRAGGLER = 4
+# A batch has met a slow sample if it takes this long, and this many times the last sampled one.
+_SLOW_SECONDS, _STRAGGLER = 0.02, 4
 _FIRST_MEMORY_SECONDS = 0.25
 # Reading the memory takes milliseconds. A worker this young that has touched less is spared it.
 _YOUNG_SECONDS, _LITTLE_MEMORY = 2.0, 32 << 20
@@ -90,7 +90,7 @@ class Recorder:
 
     def __init__(self, slot: memoryview, memory_at_start: int | None = None) -> None:
         """Without `memory_at_start`, memory is not watched."""
-        self.stopwatch = Stopwatch(_INTERVAL, _HEAD_START)
+        self.stopwatch = Stopwatch(_INTERVAL, _SLOW_SECONDS, _HEAD_START)
         self._slot, self._memory_at_start = slot, memory_at_start
         # A worker that replaces another goes on from its figures.
         self._totals, self._slowest = read_slot(slot)
@@ -133,7 +133,7 @@ class Recorder:
             False,
             [],
         )
-        is_straggler = fetch > max(_STRAGGLER * self._usual_fetch, _INTERVAL)
+        is_straggler = fetch > max(_STRAGGLER * self._usual_fetch, _SLOW_SECONDS)
         before, self._usage = self._usage, machine.thread_usage()
         share = self._blocked_share
         if is_sampled or is_straggler:
