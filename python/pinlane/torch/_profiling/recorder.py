@@ -97,8 +97,9 @@ class Recorder:
         self._least_slow = 0.0
         # Of the last sampled batch.
         self._usual_fetch = self._blocked_share = 0.0
-        self._samples, self._stamps = 1, list[float]()
-        self._is_sampled, self._usage = False, machine.thread_usage()
+        self._samples, self._usage = 1, machine.thread_usage()
+        self._is_sampled = False
+        self._stamps: list[float] = []
         self._is_batched = self._is_by_sample = False
         self._born = time.perf_counter()
         self._memory_due = self._born + _FIRST_MEMORY_SECONDS
@@ -127,12 +128,8 @@ class Recorder:
         """After the batch of this `index`."""
         batches, parts, latest = self.stopwatch.take()
         now, took, fetch, old = time.perf_counter(), sum(latest), latest[0], self._totals
-        is_sampled, stamps, self._is_sampled, self._stamps = (
-            self._is_sampled,
-            self._stamps,
-            False,
-            [],
-        )
+        is_sampled, self._is_sampled = self._is_sampled, False
+        stamps, self._stamps = self._stamps, []
         is_straggler = fetch > max(_STRAGGLER * self._usual_fetch, _SLOW_SECONDS)
         before, self._usage = self._usage, machine.thread_usage()
         share = self._blocked_share
